@@ -16,6 +16,8 @@ if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")  # The preset `parsers`.
     target_compile_options(lockstep_${layer} PRIVATE -O0)  # Minutes to optimise, and little of it reads files.
   endforeach()
 else()
+  include(rebuild.cmake)
+  add_subdirectory(coverage)
   add_subdirectory(mutants)
 endif()
 lockstep_add_kernels(lockstep_fuzz families/symmetric_step.cu CODE compute_90 INCLUDES ${PROJECT_BINARY_DIR}/layers/fuzz)

@@ -15,7 +15,7 @@ namespace {
 
 constexpr int program_version = 1;
 
-bool is_plain_case(const Program& program) { return program.family == "calls"; }
+bool is_plain_case(const Program& program) { return program.family == "calls" || program.family == "jobs"; }
 
 Json copy_of(const JsonField& field) {
   if (field.is_null()) return {};
@@ -74,7 +74,8 @@ SavedProgram save_program(const std::string& folder, const Program& program, con
 }
 
 Program program_from_file(const JsonField& root) {
-  if (!root.find("family")) return {"calls", case_to_json(harness::case_from_json(root)).line()};
+  if (!root.find("family"))
+    return {root.find("job") ? "jobs" : "calls", case_to_json(harness::case_from_json(root)).line()};
   root.version(program_version);
   root.allow_only({"version", "note", "family", "program"});
   const auto name_of = [](const std::string& text) { return find_family(text).name; };

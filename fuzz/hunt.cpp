@@ -1,18 +1,11 @@
 #include "fuzz/hunt.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
-#include <filesystem>
 #include <mutex>
 
-#include "fuzz/process.h"
 #include "fuzz/summary.h"
 #include "harness/backends/threads.h"
-#include "vocabulary/environment.h"
 #include "vocabulary/fail.h"
 #include "vocabulary/text.h"
 
@@ -32,32 +25,21 @@ std::optional<std::pair<int, std::size_t>> size_of_case(const Hunt& hunt) {
 }  // namespace
 
 Mutants::Mutants(WorkerCommand worker, harness::Subject subject)
-    : worker_(std::move(worker)), subject_(subject) {
-  const std::filesystem::path build = std::filesystem::path(own_executable()).parent_path().parent_path();
-  if (!std::filesystem::exists(build / "CMakeCache.txt"))
-    fail(ErrorCode::unavailable,
-         "the mutants are built from Lockstep's source; use `./run fuzz --mutants` there");
-  folder_ = build / "mutants";
-  const Descriptor lock(open((build / ".lock").c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666),
-                        "the build's lock");
-  flock(lock, LOCK_EX);
-  const Descriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC), "/dev/null");
-  Process builder({"cmake", "--build", build, "--target",
-                   subject == harness::Subject::ptx ? "lockstep_ptx_mutants" : "lockstep_mutants",
-                   "--parallel", std::to_string(usable_cores())},
-                  {}, {nothing, STDERR_FILENO});
-  if (const std::string end = builder.wait(); !end.empty())
-    fail(ErrorCode::unavailable, "the mutants could not be built: cmake ended with {}", end);
-}
+    : library_("mutants", subject == harness::Subject::ptx ? "lockstep_ptx_mutants" : "lockstep_mutants"),
+      worker_(library_.loaded_by(std::move(worker))),
+      subject_(subject) {}
 
 std::vector<Hunt> Mutants::listed(const std::vector<std::string>& names) const {
   std::vector<Hunt> all, chosen;
   std::vector<std::string> known;
-  for (const JsonField& mutant : JsonField::read(folder_ + "/mutants.json")["mutants"].list()) {
+  for (const JsonField& mutant : JsonField::read(library_.folder() + "/mutants.json")["mutants"].list()) {
     const std::string& name = mutant["name"].string();
     const std::optional<JsonField> only_on = mutant.find("backend");
-    if (!only_on || harness::parse_subject(only_on->string()) == subject_) {
-      known.push_back(all.emplace_back(Hunt{name, mutant["fault"].string()}).name);
+    const Subject subject = only_on ? harness::parse_subject(only_on->string()) : subject_;
+    if (subject == subject_ || subject == Subject::host) {
+      const std::optional<JsonField> family = mutant.find("family");
+      all.push_back({name, mutant["fault"].string(), subject, family ? family->string() : ""});
+      known.push_back(name);
     } else if (std::any_of(names.begin(), names.end(),
                            [&](const std::string& it) { return same_name(it, name); })) {
       refuse("the mutant {} is in code that only --backend {} runs", name, only_on->string());
@@ -73,9 +55,9 @@ std::vector<Hunt> Mutants::listed(const std::vector<std::string>& names) const {
 }
 
 Check Mutants::check_with(const std::string& name) const {
-  const std::string others(Environment().text("LD_LIBRARY_PATH"));
-  const std::string path = others.empty() ? folder_ : folder_ + ":" + others;
-  return check_by_worker({worker_.words, {"LD_LIBRARY_PATH=" + path, "LOCKSTEP_MUTANT=" + name}});
+  WorkerCommand worker = worker_;
+  worker.settings.push_back("LOCKSTEP_MUTANT=" + name);
+  return check_by_worker(worker);
 }
 
 std::vector<Hunt> Mutants::hunt(const std::vector<std::string>& names, const Scope& scope,
@@ -92,9 +74,12 @@ std::vector<Hunt> Mutants::hunt(const std::vector<std::string>& names, const Sco
     for (std::size_t i = next++; i < hunts.size(); i = next++) {
       Hunt& hunt = hunts[i];
       SearchOptions own{.seed = options.seed, .cases = options.cases, .families = options.families};
+      if (own.families.empty() && !hunt.family.empty()) own.families = {hunt.family};
+      Scope on = scope;
+      on.subjects = {hunt.subject};
       if (options.seconds) own.seconds = *options.seconds - elapsed();
       Tally tally = search(
-          scope, own, [&] { return check_with(hunt.name); },
+          on, own, [&] { return check_with(hunt.name); },
           [&](const Tally& so_far) {
             const std::lock_guard lock(mutex);
             progress(fmt::format("mutant {} of {}, {}: {}", i + 1, hunts.size(), hunt.name,
@@ -104,7 +89,7 @@ std::vector<Hunt> Mutants::hunt(const std::vector<std::string>& names, const Sco
       hunt.seconds = tally.seconds;
       if (tally.findings.empty()) continue;
       hunt.finding = std::move(tally.findings[0]);
-      hunt.caught = !check_with("")(hunt.finding->program, scope.subjects).failed();
+      hunt.caught = !check_with("")(hunt.finding->program, on.subjects).failed();
     }
   });
   return hunts;
@@ -119,7 +104,7 @@ harness::Finding Mutants::describe(const Hunt& hunt, const std::string& lockstep
   harness::Finding finding = describe_finding(*hunt.finding, lockstep);
   if (!hunt.caught) return {"with no bug planted, " + finding.message, finding.replay};
   return {finding.message, fmt::format("LD_LIBRARY_PATH={} LOCKSTEP_MUTANT={} {}",
-                                       harness::shell_word(folder_), hunt.name, finding.replay)};
+                                       harness::shell_word(library_.folder()), hunt.name, finding.replay)};
 }
 
 std::string Mutants::to_text(const std::vector<Hunt>& hunts, const std::string& lockstep) const {

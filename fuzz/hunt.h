@@ -1,6 +1,7 @@
-// Hunts the planted bugs of mutants/mutants.json with the ordinary search, which knows nothing of them.
+// Hunts the planted bugs of mutants/mutants.json with the ordinary search.
 #pragma once
 
+#include "fuzz/rebuilt_library.h"
 #include "fuzz/search.h"
 #include "harness/reports/report.h"
 
@@ -9,6 +10,8 @@ namespace lockstep::fuzz {
 struct Hunt {
   std::string name;
   std::string fault;  // The kind, as other libraries have shipped it.
+  Subject subject;
+  std::string family;  // The one whose programs reach its code, or "" for any.
   bool caught = false;
   std::size_t cases = 0;  // Until it was caught, or given up.
   double seconds = 0;
@@ -17,8 +20,7 @@ struct Hunt {
 
 class Mutants {
  public:
-  // Builds what is stale, in the build tree that this program lies in. Without one, an Error: `unavailable`.
-  Mutants(WorkerCommand worker, harness::Subject subject);
+  Mutants(WorkerCommand worker, harness::Subject subject);  // Builds what is stale.
 
   // Those named, or all. Each gets one job and at most `options.cases` programs; `options.seconds` is for
   // all.
@@ -34,9 +36,9 @@ class Mutants {
   Check check_with(const std::string& name) const;
   harness::Finding describe(const Hunt& hunt, const std::string& lockstep) const;
 
+  RebuiltLibrary library_;
   WorkerCommand worker_;
   harness::Subject subject_;
-  std::string folder_;
 };
 
 }  // namespace lockstep::fuzz

@@ -10,6 +10,7 @@
 #include <csignal>
 #include <cstring>
 #include <ctime>
+#include <fstream>
 
 #include "vocabulary/fail.h"
 #include "vocabulary/text.h"
@@ -69,6 +70,12 @@ double Process::cpu_seconds() const {
   timespec used{};
   if (clock_getcpuclockid(id_, &clock) == 0) clock_gettime(clock, &used);
   return static_cast<double>(used.tv_sec) + static_cast<double>(used.tv_nsec) * 1e-9;
+}
+
+std::size_t Process::resident_bytes() const {
+  std::size_t mapped = 0, resident = 0;
+  std::ifstream(fmt::format("/proc/{}/statm", id_)) >> mapped >> resident;
+  return resident * getpagesize();
 }
 
 std::string Process::wait() {

@@ -24,6 +24,7 @@ class Process {
   Process& operator=(const Process&) = delete;
 
   double cpu_seconds() const;
+  std::size_t resident_bytes() const;
   std::string wait();  // How it ended, or "" if it did well.
 
  private:

@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <mutex>
 #include <set>
+#include <unordered_set>
 
 #include "fuzz/corpus.h"
 #include "harness/backends/threads.h"
@@ -61,6 +62,26 @@ std::string without_numbers(const std::string& text) {
   return result;
 }
 
+Program draw_program(Draw& draw, const Scope& scope, const SearchOptions& options) {
+  const Family& family = draw_family(draw, scope, options);
+  return {family.name, family.draw(draw, scope).line()};
+}
+
+// A few choices are made anew, or left out, or the end is drawn again. The first, of the family, stays.
+Draw::Choices varied(Draw::Choices choices, Draw& draw) {
+  for (int changes = draw.between(1, 4); changes > 0 && choices.size() > 1; --changes) {
+    const std::size_t place = 1 + draw.below(choices.size() - 1);
+    if (draw.one_in(8)) {
+      choices.resize(place);
+    } else if (draw.one_in(8)) {
+      choices.erase(choices.begin() + static_cast<std::ptrdiff_t>(place));
+    } else {
+      choices[place] = draw.below(UINT64_MAX);
+    }
+  }
+  return choices;
+}
+
 class Search {
  public:
   Search(const Scope& scope, const SearchOptions& options)
@@ -69,7 +90,8 @@ class Search {
   void work(const Check& check, const std::function<void(const Tally&)>& progress) {
     for (std::uint64_t number = 0;
          !is_over() && (number = next_.fetch_add(options_.stride)) < options_.cases;) {
-      const Program program = draw_program(scope_, options_, number);
+      Draw draw = draw_for(number);
+      const Program program = draw_program(draw, scope_, options_);
       const Verdict verdict = check(program, scope_.subjects);
       if (!verdict.invalid.empty()) refuse("program {} can't be run: {}", number, verdict.invalid);
       if (verdict.failed() && failures_++ < options_.most_failures) {
@@ -79,6 +101,7 @@ class Search {
       }
       const std::lock_guard lock(mutex_);
       if (verdict.ran || !interrupted) tally.add(program, verdict);
+      keep_if_new(draw, verdict.edges);
       tally.seconds = seconds();
       if (progress) progress(tally);
     }
@@ -93,6 +116,23 @@ class Search {
   bool is_over() const {
     return interrupted || failures_ >= options_.most_failures ||
            (options_.seconds && seconds() >= *options_.seconds);
+  }
+
+  // Every other program varies one that took a new edge. The latest of those are the likeliest.
+  Draw draw_for(std::uint64_t number) {
+    Draw draw(options_.seed, number);
+    const std::lock_guard lock(mutex_);
+    if (kept_.empty() || number % 2 == 0) return draw;
+    const std::size_t age = draw.below(1 + draw.below(kept_.size()));
+    draw.start_with(varied(kept_[kept_.size() - 1 - age], draw));
+    return draw;
+  }
+
+  void keep_if_new(const Draw& draw, const std::vector<std::uint32_t>& edges) {
+    edges_.insert(edges.begin(), edges.end());
+    if (edges_.size() > tally.edges) kept_.push_back(draw.choices());
+    tally.edges = edges_.size();
+    tally.kept = kept_.size();
   }
 
   // A corpus that can't be written to loses nothing, since the replay command then holds the program.
@@ -123,6 +163,8 @@ class Search {
   std::atomic<std::uint64_t> next_;
   std::atomic<std::size_t> failures_ = 0;
   std::mutex mutex_;
+  std::unordered_set<std::uint32_t> edges_;
+  std::vector<Draw::Choices> kept_;
 };
 
 }  // namespace
@@ -143,8 +185,7 @@ bool Tally::tells_of(const Finding& finding) const {
 
 Program draw_program(const Scope& scope, const SearchOptions& options, std::uint64_t number) {
   Draw draw(options.seed, number);
-  const Family& family = draw_family(draw, scope, options);
-  return {family.name, family.draw(draw, scope).line()};
+  return draw_program(draw, scope, options);
 }
 
 Finding shrink(Finding finding, const Check& check) {

@@ -36,6 +36,7 @@ struct Tally {
 
   std::size_t cases = 0;  // That ran.
   double seconds = 0;
+  std::size_t edges = 0, kept = 0;  // In the coverage build: edges taken, and programs that took new ones.
   std::map<std::string, std::size_t> families;
   std::map<std::string, std::size_t> skips;
   std::map<Visit, std::size_t> visits;

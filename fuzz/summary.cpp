@@ -54,7 +54,8 @@ harness::Finding describe_finding(const Finding& finding, const std::string& loc
 std::string progress_line(const Tally& tally) {
   return fmt::format("{} cases in {:.1f} s, {:.0f} a second; {} combinations covered", tally.cases,
                      tally.seconds, static_cast<double>(tally.cases) / std::max(tally.seconds, 1e-3),
-                     tally.visits.size());
+                     tally.visits.size()) +
+         (tally.edges > 0 ? fmt::format(", {} edges by {} programs", tally.edges, tally.kept) : "");
 }
 
 std::string tally_to_text(const Tally& tally, const std::string& lockstep) {
@@ -95,6 +96,7 @@ Json tally_to_json(const Tally& tally, const std::string& lockstep) {
   object.set("ok", tally.findings.empty()).set("cases", tally.cases).set("seconds", tally.seconds);
   object.set("failures", harness::findings_to_json(describe_findings(tally, lockstep)))
       .set("interrupted", interrupted.load());
+  if (tally.edges > 0) object.set("edges", tally.edges).set("kept", tally.kept);
   return object.set("families", families).set("skipped", skips).set("coverage", coverage);
 }
 

@@ -1,6 +1,7 @@
 // A request is three lines: the subjects, the family and the program. The answer is one line of JSON.
 #include "fuzz/worker.h"
 
+#include <dlfcn.h>
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -13,6 +14,7 @@
 #include <filesystem>
 #include <iostream>
 
+#include "fuzz/coverage/edges.h"
 #include "fuzz/process.h"
 #include "vocabulary/fail.h"
 #include "vocabulary/text.h"
@@ -25,6 +27,7 @@ namespace {
 constexpr double most_cpu_seconds = 90;
 constexpr int most_ticks = 6000;
 constexpr int tick_ms = 100;
+constexpr std::size_t most_resident_bytes = 1 << 30;
 
 Json verdict_to_json(const Verdict& verdict) {
   Json object = Json::object(), visits = Json::list();
@@ -35,7 +38,7 @@ Json verdict_to_json(const Verdict& verdict) {
   if (verdict.subject) object.set("subject", name(*verdict.subject));
   if (verdict.culprit) object.set("family", verdict.culprit->family).set("program", verdict.culprit->text);
   for (const Visit& visit : verdict.visits) visits.push(std::vector(visit.begin(), visit.end()));
-  return object.set("visits", visits);
+  return object.set("visits", visits).set("edges", verdict.edges);
 }
 
 Verdict verdict_from_json(const JsonField& object) {
@@ -51,6 +54,8 @@ Verdict verdict_from_json(const JsonField& object) {
     const std::vector<JsonField> parts = visit.list();
     verdict.visits.push_back({parts[0].string(), parts[1].string(), parts[2].string(), parts[3].string()});
   }
+  for (const JsonField& edge : object["edges"].list())
+    verdict.edges.push_back(static_cast<std::uint32_t>(edge.number()));
   return verdict;
 }
 
@@ -66,7 +71,8 @@ void send_all(int socket, std::string_view text) {
 class Worker {
  public:
   explicit Worker(const WorkerCommand& command)
-      : output_(memfd_create("worker's output", MFD_CLOEXEC), "a file in memory") {
+      : output_(memfd_create("worker's output", MFD_CLOEXEC), "a file in memory"),
+        writes_at_exit_(command.writes_at_exit) {
     int ends[2] = {-1, -1};
     socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
     socket_.emplace(ends[0], "a socket");
@@ -75,6 +81,15 @@ class Worker {
     if (const Verdict start = answer(); start.failed())
       fail(ErrorCode::unavailable, "the worker process did not start: {}", start.failure);
   }
+
+  ~Worker() {
+    socket_.reset();
+    if (writes_at_exit_ && is_idle_) process_->wait();
+  }
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+
+  bool has_grown() const { return process_->resident_bytes() > most_resident_bytes; }
 
   Verdict check(const Program& program, const std::vector<Subject>& subjects) {
     std::vector<std::string> names;
@@ -88,10 +103,11 @@ class Worker {
   Verdict answer() {
     const double cpu_limit = process_->cpu_seconds() + most_cpu_seconds;
     std::string line;
+    is_idle_ = false;
     for (int ticks = 0; !line.ends_with('\n');) {
       pollfd wanted{*socket_, POLLIN, 0};
       const bool has_news = poll(&wanted, 1, tick_ms) > 0;
-      if (interrupted) return {.skipped = "interrupted"};
+      if (interrupted && !writes_at_exit_) return {.skipped = "interrupted"};
       if (!has_news) {
         if (++ticks < most_ticks && process_->cpu_seconds() < cpu_limit) continue;
         return {.ran = true, .failure = fmt::format("hang: no answer in {} s", ticks * tick_ms / 1000)};
@@ -101,7 +117,9 @@ class Worker {
       if (size <= 0) return {.ran = true, .failure = "crash: " + process_->wait() + last_words()};
       line.append(bytes, size);
     }
-    return verdict_from_json(JsonField::parse(line, "the worker's answer"));
+    Verdict verdict = verdict_from_json(JsonField::parse(line, "the worker's answer"));
+    is_idle_ = !verdict.failed();
+    return verdict;
   }
 
   // An assertion's message, or a sanitizer's report.
@@ -113,6 +131,7 @@ class Worker {
   }
 
   Descriptor output_;
+  bool writes_at_exit_, is_idle_ = false;
   std::optional<Descriptor> socket_;
   std::optional<Process> process_;
 };
@@ -133,7 +152,7 @@ Check check_by_worker(const WorkerCommand& command) {
                                                        const std::vector<Subject>& subjects) mutable {
     if (!worker) worker = std::make_shared<Worker>(command);
     Verdict verdict = worker->check(program, subjects);
-    if (verdict.failed()) worker.reset();
+    if (verdict.failed() || worker->has_grown()) worker.reset();
     return verdict;
   };
 }
@@ -141,6 +160,8 @@ Check check_by_worker(const WorkerCommand& command) {
 void serve_as_worker() {
   std::signal(SIGINT, SIG_IGN);  // The terminal sends it to all, and it is the parent's business.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  auto* const take_new_edges =
+      reinterpret_cast<decltype(lockstep_take_new_edges)*>(dlsym(RTLD_DEFAULT, "lockstep_take_new_edges"));
   Testbed testbed;
   Program program;
   send_all(STDIN_FILENO, verdict_to_json({}).line() + "\n");
@@ -149,7 +170,9 @@ void serve_as_worker() {
     testbed.subjects.clear();
     for (const std::string_view text : split(names, ','))
       testbed.subjects.push_back(harness::parse_subject(text));
-    send_all(STDIN_FILENO, verdict_to_json(check_program(program, testbed)).line() + "\n");
+    Verdict verdict = check_program(program, testbed);
+    if (take_new_edges != nullptr) take_new_edges(verdict.edges);
+    send_all(STDIN_FILENO, verdict_to_json(verdict).line() + "\n");
   }
 }
 

@@ -19,9 +19,11 @@ using Check = std::function<Verdict(const Program&, const std::vector<Subject>&)
 struct WorkerCommand {
   std::vector<std::string> words;     // A program that calls serve_as_worker(), and its arguments.
   std::vector<std::string> settings;  // "NAME=value", on top of this process's environment.
+  bool writes_at_exit = false;        // So it is left to end by itself, unless it is stuck.
 };
 
-// The worker starts on first use, and anew after each failure, which may have left it in any state.
+// The worker starts on first use, and anew after each failure, which may have left it in any state. It also
+// does once it has grown, since nothing frees the heap of a simulated process that is killed.
 Check check_by_worker(const WorkerCommand& command);
 
 // Answers on standard input, a socket, until that is closed.

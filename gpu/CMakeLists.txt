@@ -13,9 +13,10 @@ lockstep_layer(trace USES lockstep_files PRIVATE spdlog::spdlog)
 lockstep_layer(topology WITH topology/readers USES lockstep_files PRIVATE pugixml::pugixml ${CMAKE_DL_LIBS} COLD)
 lockstep_layer(plan WITH plan/formats USES lockstep_topology PRIVATE pugixml::pugixml)
 lockstep_layer(kernels USES lockstep_headers lockstep_vocabulary_headers)
-lockstep_layer(device USES lockstep_files lockstep_kernels PRIVATE ${CMAKE_DL_LIBS})
 lockstep_layer(net WITH bootstrap transport USES lockstep_files cereal::cereal
   PRIVATE ${SODIUM_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
+lockstep_layer(net/process NAME process_net USES lockstep_net)
+lockstep_layer(device USES lockstep_net lockstep_kernels PRIVATE ${CMAKE_DL_LIBS})
 lockstep_layer(executor USES lockstep_plan lockstep_kernels lockstep_net PRIVATE hwy::hwy)
 set_source_files_properties(executor/host_math.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 lockstep_layer(algorithms WITH algorithms/parts select USES lockstep_executor)
@@ -26,7 +27,7 @@ lockstep_layer(symmetric WITH halo USES lockstep_comm)
 
 set(lower_layers lockstep_vocabulary lockstep_files lockstep_trace lockstep_topology lockstep_plan lockstep_net
   lockstep_executor)
-set(upper_layers lockstep_process_files lockstep_device lockstep_algorithms lockstep_progress lockstep_engine
+set(upper_layers lockstep_process_files lockstep_process_net lockstep_device lockstep_algorithms lockstep_progress lockstep_engine
   lockstep_comm lockstep_symmetric)
 set_target_properties(${lower_layers} ${upper_layers} PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 foreach(layer IN LISTS lower_layers upper_layers)

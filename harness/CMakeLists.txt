@@ -4,15 +4,16 @@ if(NOT THRUST_HOST_INCLUDE)
   message(FATAL_ERROR "Thrust was not found; install libthrust-dev")
 endif()
 
-lockstep_layer(. WITH cases backends run reports bench
+lockstep_layer(. WITH cases backends run jobs reports bench
   USES lockstep::emulator lockstep::reference lockstep_timing Threads::Threads ${CMAKE_DL_LIBS})
-lockstep_internals(lockstep_harness emulator_core)
+lockstep_internals(lockstep_harness emulator_core nccl_binding)
 # Only this differs with the CUDA Toolkit, so builds with and without it share the rest in a compiler cache.
 set_source_files_properties(backends/nccl_session.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # What a program links to get the harness. Static, so that each takes only what it uses.
 add_library(lockstep_harness_library STATIC)
 target_link_libraries(lockstep_harness_library PUBLIC lockstep_harness lockstep_timing)
+add_dependencies(lockstep_harness_library lockstep_nccl)  # Jobs load it.
 
 if(LOCKSTEP_CUDA_VERSION)
   set(workbench ${CMAKE_CURRENT_BINARY_DIR}/gpu_workbench.o)
@@ -24,13 +25,9 @@ if(LOCKSTEP_CUDA_VERSION)
   set_target_properties(lockstep_plugin_workbench PROPERTIES LINKER_LANGUAGE CXX INSTALL_RPATH_USE_LINK_PATH ON)
   add_dependencies(lockstep_harness_library lockstep_plugin_workbench)
 
-  find_path(NCCL_INCLUDE nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
   find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR})
-  if(NCCL_INCLUDE AND NCCL_LIBRARY)
-    set(includes ${NCCL_INCLUDE} ${CUDAToolkit_INCLUDE_DIRS})
-    list(REMOVE_ITEM includes ${CMAKE_CXX_IMPLICIT_INCLUDE_DIRECTORIES})
-    list(TRANSFORM includes PREPEND -isystem)
-    set_source_files_properties(backends/nccl_session.cpp PROPERTIES COMPILE_OPTIONS "${includes}"
+  if(NCCL_LIBRARY)
+    set_source_files_properties(backends/nccl_session.cpp PROPERTIES
       COMPILE_DEFINITIONS LOCKSTEP_NCCL_LIBRARY="${NCCL_LIBRARY}")
   else()
     message(NOTICE "Building without NCCL: no nccl backend")

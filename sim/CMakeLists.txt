@@ -1,5 +1,6 @@
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 lockstep_layer(timing WITH calibration USES lockstep_internal PRIVATE Eigen3::Eigen)
 add_subdirectory(emulator)
+add_subdirectory(network)
 add_subdirectory(ptx)
 add_subdirectory(cuda)

@@ -120,7 +120,7 @@ lockstep_checks_plain_accesses(checked)
 set_property(TARGET test_races test_symmetric APPEND PROPERTY COMPILE_DEFINITIONS LOCKSTEP_CHECKS_PLAIN_ACCESSES=${checked})
 lockstep_suite(gpu/large LINK lockstep::emulator LABEL slow GPU)
 
-lockstep_suite(sim/emulator LINK lockstep::emulator)
+lockstep_suite(sim/emulator WITH sim/network LINK lockstep::emulator)
 lockstep_emulated_kernels(test_emulator sim/emulator/probe.cu)
 if(LOCKSTEP_CUDA_VERSION)
   lockstep_suite(sim/ptx INTERNALS ptx LINK lockstep::emulator GPU)

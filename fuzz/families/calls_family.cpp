@@ -11,10 +11,7 @@ Family calls_family() {
           90,
           [](const Scope&) { return true; },
           [](Draw& draw, const Scope& scope) { return case_to_json(draw_case(draw, scope)); },
-          [](const JsonField& program, Testbed& testbed, Verdict& verdict) {
-            harness::Case test_case = read_case(program, testbed);
-            for (const Subject subject : testbed.subjects) attempt(test_case, subject, testbed, verdict);
-          },
+          check_case,
           smaller_case_files,
           true};
 }

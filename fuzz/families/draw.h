@@ -1,4 +1,5 @@
-// The choices that make up one program. They follow from the seed and the program's number alone.
+// The choices that make up one program. They follow from the seed and the program's number alone,
+// unless the first ones are given.
 #pragma once
 
 #include <rapidcheck/Random.h>
@@ -15,7 +16,17 @@ class Draw {
   explicit Draw(const rc::Random& random) : random_(random) {}
   Draw(std::uint64_t seed, std::uint64_t number) : random_(rc::Random::Key{seed, number, 0, 0}) {}
 
-  std::uint64_t below(std::uint64_t bound) { return random_.next() % bound; }
+  using Choices = std::vector<std::uint64_t>;
+  const Choices& choices() const { return choices_; }
+  void start_with(Choices choices) {
+    choices_ = std::move(choices);
+    made_ = 0;
+  }
+
+  std::uint64_t below(std::uint64_t bound) {
+    if (made_ == choices_.size()) choices_.push_back(random_.next());
+    return choices_[made_++] % bound;
+  }
   int between(int least, int most) { return least + static_cast<int>(below(most - least + 1)); }
   bool one_in(std::uint64_t odds) { return odds != 0 && below(odds) == 0; }  // Never, for 0.
 
@@ -35,6 +46,8 @@ class Draw {
 
  private:
   rc::Random random_;
+  Choices choices_;
+  std::size_t made_ = 0;
 };
 
 }  // namespace lockstep::fuzz

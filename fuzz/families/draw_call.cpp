@@ -11,6 +11,15 @@ namespace lockstep::fuzz {
 using harness::CaseCall;
 using harness::Pattern;
 
+namespace {
+
+PeerAccess access_in_job(const harness::CaseJob& job) {
+  const bool is_near = job.machines() == 1 && job.transport.empty() && job.are_gpus_linked;
+  return is_near ? PeerAccess::scratch : PeerAccess::messages;
+}
+
+}  // namespace
+
 Collective draw_collective(Draw& draw, const Scope& scope) {
   if (!scope.filter.collectives.empty()) return draw.among(scope.filter.collectives);
   if (!scope.filter.algorithms.empty())
@@ -34,7 +43,7 @@ CallDrawer::CallDrawer(Draw& draw, const Scope& scope, const harness::Case& mach
       ranks_(machine.ranks),
       portable_(portable),
       layout_(harness::layout_of(machine)),
-      access_(harness::emulated_access(machine)) {}
+      access_(machine.job ? access_in_job(*machine.job) : harness::emulated_access(machine)) {}
 
 void CallDrawer::draw_signature(Call& call, Collective collective) {
   call = {.collective = collective};
@@ -89,8 +98,8 @@ void CallDrawer::draw_buffers(CaseCall& step) {
   const Call& call = step.call;
   step = {call};
   if (call.collective == Collective::barrier) return;
-  step.pattern =
-      draw_.pick({Pattern::random, Pattern::random, Pattern::hostile, Pattern::hostile, Pattern::whole});
+  step.pattern = draw_.pick(
+      {Pattern::random, Pattern::random, Pattern::hostile, Pattern::hostile, Pattern::whole, Pattern::large});
   step.device_scalars = call.op == Op::premul_sum && draw_.one_in(2);
   step.unused_buffers = has_root(call.collective) && draw_.one_in(3);
   const int placed_alone = portable_ ? 1 : ranks_;

@@ -20,43 +20,62 @@ struct Biases {
         repeat_odds(draw.pick({0, 1, 2, 2})),
         group_odds(draw.pick({0, 0, 1, 2})),
         graph_odds(draw.pick({0, 0, 0, 1, 3})),
+        same_capture_odds(draw.pick({0, 1, 1, 2})),
         in_stream_odds(draw.pick({0, 1, 2})),
         disagree_odds(draw.one_in(8) ? 2 : 0) {}
 
-  int streams, communicators, repeat_odds, group_odds, graph_odds, in_stream_odds, disagree_odds;
+  int streams, communicators, repeat_odds, group_odds, graph_odds, same_capture_odds, in_stream_odds,
+      disagree_odds;
 };
 
+// A capture may hold several groups and lone calls, on several streams.
 void draw_manners(Draw& draw, const Biases& biases, Case& drawn) {
   for (std::size_t first = 0, end = 0; first < drawn.calls.size(); first = end) {
     end = std::min(drawn.calls.size(), first + (draw.one_in(biases.group_odds) ? draw.between(2, 4) : 1));
-    const int replays = draw.one_in(biases.graph_odds) ? draw.between(1, 3) : 0;
+    CaseCall* last = first > 0 ? &drawn.calls[first - 1] : nullptr;
+    const bool goes_on = last != nullptr && last->graph_replays > 0 && draw.one_in(biases.same_capture_odds);
+    const int replays = goes_on                          ? last->graph_replays
+                        : draw.one_in(biases.graph_odds) ? draw.between(1, 3)
+                                                         : 0;
     for (std::size_t i = first; i < end; ++i) {
       CaseCall& step = drawn.calls[i];
       if (end - first > 1) step.group = static_cast<int>(first);
+      if (replays > 0 && biases.same_capture_odds != 0)
+        step.capture = goes_on ? last->capture : static_cast<int>(first);
       step.graph_replays = replays;
       step.in_stream = replays == 0 && draw.one_in(biases.in_stream_odds);
       step.communicator = draw.between(0, biases.communicators - 1);
-      step.stream =
-          replays > 0 && i > first ? drawn.calls[first].stream : draw.between(0, biases.streams - 1);
+      step.stream = draw.between(0, biases.streams - 1);
     }
   }
 }
 
-void draw_mishaps(Draw& draw, const Biases& biases, Case& drawn) {
+void draw_disagreements(Draw& draw, const Biases& biases, Case& drawn) {
   for (CaseCall& step : drawn.calls) {
     if (step.group || step.graph_replays > 0 || step.point_to_point || !draw.one_in(biases.disagree_odds))
       continue;
     const std::vector<std::string> fields = harness::disagreeable_fields(step.call, drawn.ranks);
-    if (!fields.empty()) step.disagree = {draw.between(0, drawn.ranks - 1), draw.among(fields)};
+    if (fields.empty()) continue;
+    const bool is_zero = draw.one_in(5);
+    step.disagree = {draw.between(0, drawn.ranks - 1), is_zero ? "count" : draw.among(fields), is_zero,
+                     draw.one_in(3)};
   }
-  if (!draw.one_in(16)) return;
-  drawn.abort_order.resize(draw.between(1, 3));
-  std::iota(drawn.abort_order.begin(), drawn.abort_order.end(), 0);
-  std::swap(drawn.abort_order[0], drawn.abort_order[draw.below(drawn.abort_order.size())]);
 }
 
 Case draw_any_case(Draw& draw, const Scope& scope, bool portable) {
   Case drawn = draw_machine(draw, scope);
+  draw_calls(draw, scope, drawn, portable);
+  if (!portable && draw.one_in(16)) {
+    drawn.abort_order.resize(draw.between(1, 3));
+    std::iota(drawn.abort_order.begin(), drawn.abort_order.end(), 0);
+    std::swap(drawn.abort_order[0], drawn.abort_order[draw.below(drawn.abort_order.size())]);
+  }
+  return drawn;
+}
+
+}  // namespace
+
+void draw_calls(Draw& draw, const Scope& scope, Case& drawn, bool portable) {
   const Biases biases(draw);
   const int calls = drawn.ranks > 8   ? draw.between(1, 2)
                     : draw.one_in(30) ? draw.between(6, 12)
@@ -72,16 +91,13 @@ Case draw_any_case(Draw& draw, const Scope& scope, bool portable) {
   for (int delays = draw.pick({0, 0, 1, 2}); delays > 0; --delays)
     drawn.delays.push_back(
         {draw.between(0, drawn.ranks - 1), draw.between(0, calls - 1), draw.pick({5, 50, 300})});
-  if (!portable) draw_mishaps(draw, biases, drawn);
+  if (!portable || drawn.job) draw_disagreements(draw, biases, drawn);
   // Messages that are refused for want of room fail only their own ranks, and other threads would wait for
   // those.
   const auto is_messages = [](const CaseCall& step) { return step.point_to_point; };
   if (drawn.settings.threads > 1 && std::any_of(drawn.calls.begin(), drawn.calls.end(), is_messages))
     drawn.settings.scratch_bytes = std::max<std::size_t>(drawn.settings.scratch_bytes, 512 * drawn.ranks);
-  return drawn;
 }
-
-}  // namespace
 
 // Each subject takes its turn to have a case that it can run.
 Case draw_case(Draw& draw, const Scope& scope) {

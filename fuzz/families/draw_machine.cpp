@@ -59,6 +59,8 @@ void draw_placement(Draw& draw, const Scope& scope, harness::Case& drawn) {
   }
 }
 
+}  // namespace
+
 void draw_settings(Draw& draw, harness::Case& drawn) {
   harness::CaseSettings& settings = drawn.settings;
   if (!draw.one_in(6)) {
@@ -73,8 +75,6 @@ void draw_settings(Draw& draw, harness::Case& drawn) {
   if (draw.one_in(12)) settings.threads = draw.between(1, std::min(drawn.ranks, 8));
   settings.guards = draw.one_in(2);
 }
-
-}  // namespace
 
 harness::Case draw_machine(Draw& draw, const Scope& scope) {
   harness::Case drawn{.ranks = draw_ranks(draw, scope), .seed = draw.below(1'000'000)};

@@ -7,5 +7,6 @@ namespace lockstep::fuzz {
 
 // A case with no calls yet.
 harness::Case draw_machine(Draw& draw, const Scope& scope);
+void draw_settings(Draw& draw, harness::Case& drawn);
 
 }  // namespace lockstep::fuzz

@@ -6,6 +6,7 @@
 // clang-format off
 #define LOCKSTEP_FUZZ_FAMILIES(X) \
   X(calls)                        \
+  X(jobs)                         \
   X(relations)                    \
   X(timing)                       \
   X(leaks)                        \

@@ -51,6 +51,7 @@ struct Verdict {
   std::optional<Program> culprit;  // What shows the failure, if that is not the program itself.
   std::string invalid;             // Why this is no program of its family.
   std::vector<Visit> visits;
+  std::vector<std::uint32_t> edges;  // In the coverage build: those that the worker had not taken before.
 };
 
 struct Family {

@@ -35,32 +35,15 @@ Case with_calls(const Case& whole, const std::vector<int>& kept) {
       if (delay.call == index) result.delays.push_back({delay.rank, position, delay.duration_us});
     }
   }
+  if (result.job) renumber_calls(*result.job, kept);
   return result;
 }
 
-// Keeps the ranks from `first` on.
-Case with_ranks(Case result, int first, int ranks) {
-  const int before = std::exchange(result.ranks, ranks);
-  const auto renumber = [&](int& rank) { rank = std::clamp(rank - first, 0, ranks - 1); };
-  const auto cut = [&](auto& values) {
-    if (std::ssize(values) == before) values = {values.begin() + first, values.begin() + first + ranks};
-  };
-  for (CaseCall& step : result.calls) {
-    Call& call = step.call;
-    renumber(call.root);
-    if (step.disagree) renumber(step.disagree->rank);
-    cut(step.in_place.values);
-    cut(step.offset.values);
-    cut(step.output_offset.values);
-    cut(call.counts);
-    if (call.collective != Collective::all_to_all_v) continue;
-    const std::vector<std::size_t> matrix = std::exchange(call.counts, {});
-    for (int from = first; from < first + ranks; ++from)
-      call.counts.insert(call.counts.end(), matrix.begin() + from * before + first,
-                         matrix.begin() + from * before + first + ranks);
-  }
-  for (harness::Delay& delay : result.delays) renumber(delay.rank);
-  return result;
+Case with_ranks(const Case& whole, int first, int ranks, int but = -1) {
+  std::vector<int> kept(ranks);
+  std::iota(kept.begin(), kept.end(), first);
+  std::erase(kept, but);
+  return with_some_ranks(whole, kept);
 }
 
 class CaseShrinker {
@@ -68,9 +51,11 @@ class CaseShrinker {
   explicit CaseShrinker(const Case& whole) : whole_(whole) {}
 
   std::vector<Case> run() {
+    smaller_ = with_fewer_faults(whole_);
     if (whole_.settings.threads > 1) edit([](Case& it) { it.settings.threads = 1; });
     drop_calls_and_ranks();
     const std::size_t bold = smaller_.size();
+    std::ranges::move(with_a_simpler_job(whole_), std::back_inserter(smaller_));
     simplify_machine();
     for (std::size_t i = 0; i < whole_.calls.size(); ++i) simplify_call(i);
     // Before the counts, since long buffers are what makes a rare value turn up under any seed.
@@ -97,6 +82,8 @@ class CaseShrinker {
       smaller_.push_back(with_ranks(whole_, 0, ranks));
       smaller_.push_back(with_ranks(whole_, whole_.ranks - ranks, ranks));
     }
+    for (int but = 1; whole_.job && but < std::min(whole_.ranks - 1, 16); ++but)
+      smaller_.push_back(with_ranks(whole_, 0, whole_.ranks, but));
   }
 
   void simplify_machine() {
@@ -107,7 +94,7 @@ class CaseShrinker {
       if (whole_.topology->name() != "dgx-h100" || whole_.topology->nodes() > whole_.ranks)
         edit([](Case& it) { it.topology = Topology::preset("dgx-h100", {.nodes = it.ranks}); });
     }
-    edit([](Case& it) { it.settings = {}; });
+    edit([](Case& it) { it.settings = {.timeout_ms = it.settings.timeout_ms}; });
     edit([](Case& it) { it.delays.clear(); });
     edit([](Case& it) { it.abort_order.clear(); });
     if (whole_.abort_order.size() > 1) edit([](Case& it) { it.abort_order.pop_back(); });
@@ -120,15 +107,16 @@ class CaseShrinker {
     edit([](Case& it) { it.settings.device = {}; });
     edit([&](Case& it) { it.settings.guards = usual.guards; });
     edit([](Case& it) {
-      for (CaseCall& step : it.calls) step.graph_replays = 0;
+      for (CaseCall& step : it.calls) step.graph_replays = 0, step.capture.reset();
     });
   }
 
   void simplify_call(std::size_t i) {
     const CaseCall& step = whole_.calls[i];
     const Call& call = step.call;
-    edited_call(i) = {call};
+    edited_call(i) = {.call = call, .before = step.before};
     edited_call(i).group.reset();
+    edited_call(i).capture.reset();
     each_lower(step.graph_replays, 0,
                [&](std::size_t replays) { edited_call(i).graph_replays = static_cast<int>(replays); });
     edited_call(i).communicator = 0;

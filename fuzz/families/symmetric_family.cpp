@@ -4,68 +4,11 @@
 
 #include "fuzz/families/families.h"
 #include "fuzz/families/halo_check.h"
+#include "fuzz/families/heap_machine.h"
 #include "fuzz/families/symmetric_program.h"
-#include "harness/backends/library_session.h"
-#include "lockstep/emulator.h"
 
 namespace lockstep::fuzz {
 namespace {
-
-struct HeapMachine {
-  static HeapMachine drawn(Draw& draw) {
-    return {draw.below(1 << 20), draw.pick({1, 2, 3, 8, 8, 8}), !draw.one_in(8),
-            draw.pick({0U, 0x7ffffffeU, 0xfffffffeU})};
-  }
-  static HeapMachine read(const JsonField& field) {
-    field.allow_only({"seed", "gpus", "linked", "first_epoch"});
-    return {field["seed"].unsigned_integer(), static_cast<int>(field["gpus"].integer(1, 64)),
-            field["linked"].boolean(),
-            static_cast<std::uint32_t>(field["first_epoch"].integer(0, UINT32_MAX))};
-  }
-  Json json() const {
-    return Json::object()
-        .set("seed", seed)
-        .set("gpus", gpus)
-        .set("linked", linked)
-        .set("first_epoch", first_epoch);
-  }
-
-  std::uint64_t seed;
-  int gpus;
-  bool linked;  // Without links the heap is on the host, and its proxy's thread makes the schedule vary.
-  std::uint32_t first_epoch;
-};
-
-using HeapTest = std::function<std::string(const std::vector<Communicator>&, const std::vector<Stream>&)>;
-
-void try_with(Subject subject, const HeapMachine& on, int ranks, Verdict& verdict, const HeapTest& test) {
-  const emulator::Machine machine(
-      {.seed = on.seed, .devices = on.gpus, .can_access_peer = [&](int, int) { return on.linked; }});
-  try {
-    std::vector<Device> devices;
-    std::vector<Stream> streams;
-    streams.reserve(ranks);
-    for (int rank = 0; rank < ranks; ++rank)
-      streams.emplace_back(devices.emplace_back(rank < on.gpus ? Device(rank, harness::backend_of(subject))
-                                                               : Device(devices[rank % on.gpus])));
-    verdict.failure =
-        test(Communicator::create(devices, {.scratch_bytes = 4096, .first_epoch = on.first_epoch}), streams);
-  } catch (const Error& error) {
-    verdict.failure = error.what();
-  }
-  if (!machine.failure().empty()) verdict.failure = machine.failure();
-  if (!verdict.failed() && machine.counters().allocations + machine.counters().handles != 0)
-    verdict.failure = "leak: device memory or handles are left";
-  verdict.ran = true;
-  if (verdict.failed()) verdict.subject = subject;
-}
-
-void try_on(const HeapMachine& on, int ranks, Testbed& testbed, Verdict& verdict, const HeapTest& test) {
-  for (const Subject subject : testbed.subjects) {
-    if (has_own_machine(subject) && !verdict.failed()) try_with(subject, on, ranks, verdict, test);
-  }
-  if (!verdict.ran) verdict.skipped = "programs on a symmetric heap are for the emu and ptx backends";
-}
 
 bool has_emulator(const Scope& scope) {
   const harness::SweepFilter& only = scope.filter;  // Whoever narrows the calls wants none of these programs.
@@ -179,7 +122,9 @@ void check_halo_program(const JsonField& field, Testbed& testbed, Verdict& verdi
                   symmetric::Heap(ranks, HaloExchange::heap_bytes(grid, program.ranks), {.teams = 2}), grid)
             : HaloExchange(ranks, grid);
     const std::string failure = check_halos(exchange, grid, ranks, streams);
-    return failure.empty() && !program.puts ? check_grids_are_compared(grid, ranks, streams) : failure;
+    return failure.empty() && !program.puts && program.machine.processes == 1
+               ? check_grids_are_compared(grid, ranks, streams)
+               : failure;
   });
 }
 

@@ -18,7 +18,8 @@ namespace {
 using harness::Case;
 
 constexpr double rounding = 1e-9;
-constexpr double far_behind = 3;  // Times the best algorithm's time.
+constexpr double far_behind = 3;       // Times the best algorithm's time.
+constexpr int most_timed_ranks = 512;  // 64 nodes of 8 GPUs.
 
 Json timing_to_json(const Case& timed, std::uint64_t link, double speed) {
   return Json::object().set("case", case_to_json(timed)).set("link", link).set("speed", speed);
@@ -32,6 +33,13 @@ Json draw_timing(Draw& draw, const Scope& scope) {
     timed.topology = Topology::preset(preset, {.nodes = draw.between(1, 3)});
   }
   if (scope.filter.ranks.empty() && draw.one_in(2)) timed.ranks = std::min(timed.topology->total_gpus(), 24);
+  if (!scope.filter.topology && scope.filter.ranks.empty() && draw.one_in(8)) {
+    const std::string preset = draw.among(Topology::preset_names());
+    const int nodes = std::min(draw.between(4, 8 << draw.below(4)),
+                               most_timed_ranks / Topology::preset(preset, {.nodes = 1}).total_gpus());
+    timed.topology = Topology::preset(preset, {.nodes = nodes});
+    timed.ranks = timed.topology->total_gpus();
+  }
   CallDrawer drawer(draw, scope, timed);
   harness::CaseCall step;
   drawer.draw_signature(step.call, draw_collective(draw, scope));

@@ -78,7 +78,7 @@ void plant_all(const JsonField& table, std::vector<Source>& sources) {
   std::set<std::string> names;
   std::vector<std::string> problems;
   for (const JsonField& mutant : table["mutants"].list()) {
-    mutant.allow_only({"name", "fault", "bug", "find", "with", "also", "backend"});
+    mutant.allow_only({"name", "fault", "bug", "find", "with", "also", "backend", "family"});
     const std::string& name = mutant["name"].string();
     if (!names.insert(name).second) mutant["name"].refuse("another mutant has this name");
     try {

@@ -34,10 +34,11 @@ AllGather::Series::~Series() {
 }
 
 std::shared_ptr<const AllGather::Round> AllGather::Series::start(std::vector<int> processes,
-                                                                 std::string bytes, bool skips_gone) {
+                                                                 std::string bytes, bool skips_gone,
+                                                                 std::uint64_t label) {
   std::ranges::sort(processes);
   Contribution own{++owner_.last_nonce_, std::move(bytes)};
-  Part part{key_, skips_gone ? 0 : ++rounds_, std::move(own), std::move(processes), skips_gone};
+  Part part{key_, skips_gone ? label : ++rounds_, std::move(own), std::move(processes), skips_gone};
   const auto round = std::make_shared<Round>(Round{std::move(part)});
   pending_ = round;
   review();

@@ -31,7 +31,7 @@ class AllGather final : Membership::Subscriber {
   };
   struct Part {
     Key key;
-    std::uint64_t round;  // 0 if `skips_gone`, since those left out of one such round can't count it.
+    std::uint64_t round;  // Only parts of one round belong together.
     Contribution contribution;
     std::vector<int> processes;  // Ascending.
     bool skips_gone;             // Otherwise the first process that is gone ends the round.
@@ -57,7 +57,9 @@ class AllGather final : Membership::Subscriber {
     Series(const Series&) = delete;
     Series& operator=(const Series&) = delete;
 
-    std::shared_ptr<const Round> start(std::vector<int> processes, std::string bytes, bool skips_gone);
+    // Rounds are counted. One that skips the gone has a label instead, since those left out can't count it.
+    std::shared_ptr<const Round> start(std::vector<int> processes, std::string bytes, bool skips_gone,
+                                       std::uint64_t label = 0);
     void review();    // After `has_left` may have changed.
     void give_up();   // Asks for the outcome now, with those that are late.
     void withdraw();  // No outcome is wanted any more.

@@ -12,6 +12,7 @@ using namespace std::chrono_literals;
 
 constexpr Topic news_topic = 0;
 constexpr auto memory_of_announcements = 30s;
+constexpr auto relay_period = 10ms;  // In a large job, where news is passed on in batches.
 
 // How long to wait, after finding a port closed, for word that the process has left. A neighbour would have
 // been told already; anyone else hears it by relay.
@@ -224,9 +225,12 @@ bool Membership::tick() {
     }
     while (!recent_.empty() && now - recent_.front().first > memory_of_announcements) recent_.pop_front();
   }
-  spread_news();
+  if (fresh_.empty() || size() <= most_in_a_small_job || now >= next_relay_) {
+    if (!fresh_.empty()) next_relay_ = now + relay_period;
+    spread_news();
+  }
   const bool has_changed = std::exchange(has_changed_, false);
-  bool is_urgent = false;
+  bool is_urgent = !fresh_.empty();
   for (const auto& [topic, subscriber] : subscribers_) {
     if (has_changed) subscriber->presence_changed();
     is_urgent = subscriber->tick() || is_urgent;

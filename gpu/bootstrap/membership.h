@@ -50,6 +50,7 @@ class Membership {
 
   int self() const { return self_; }
   int size() const { return static_cast<int>(members_.size()); }
+  static constexpr int most_in_a_small_job = 32;        // Processes that can afford to each tell all.
   void subscribe(Topic topic, Subscriber& subscriber);  // It first hears the recent announcements.
   void unsubscribe(Topic topic) { subscribers_.erase(topic); }
 
@@ -128,7 +129,7 @@ class Membership {
   News fresh_;
   std::deque<std::pair<net::Time, Announcement>> recent_;  // For new contacts.
   std::map<int, net::Time> untold_;                        // Lost, but perhaps still running. Since when.
-  net::Time next_heartbeat_;
+  net::Time next_heartbeat_, next_relay_;
   bool has_changed_ = false;
   bool given_up_ = false;  // Others take this process for lost, and may have gone on without it.
 };

@@ -5,10 +5,9 @@
 
 namespace lockstep {
 
+std::string plugin_folder();
+
 // The address of `symbol` in the plug-in NAME.so, which stays loaded. Throws ErrorCode::unavailable.
 void* plugin_symbol(const std::string& name, const char* symbol);
-
-// dlopen, but the application keeps its signal handlers. UCX, which MPICH loads too, sets its own on loading.
-void* open_library(const char* path);
 
 }  // namespace lockstep

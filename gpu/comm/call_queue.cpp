@@ -35,7 +35,8 @@ void CallQueue::settle(std::span<Operation* const> operations, const std::except
   settling_.clear();
   for (Operation* operation : operations)
     settling_.emplace_back(std::exchange(operation->submission, nullptr), operation);
-  std::ranges::sort(settling_);
+  std::ranges::sort(settling_, {},
+                    [](const auto& it) { return std::tuple(it.first->thread, it.first, it.second); });
   std::size_t held = 0;
   for (std::size_t i = 0; i < settling_.size();) {
     Submission& submission = *settling_[i].first;

@@ -5,10 +5,10 @@
 
 #include <deque>
 #include <map>
-#include <mutex>
 
 #include "comm/call_launcher.h"
 #include "comm/submission.h"
+#include "net/this_process.h"
 
 namespace lockstep {
 
@@ -53,7 +53,7 @@ class CallQueue {
 
   CommState& comm_;
   std::unique_ptr<Engine> engine_;
-  std::mutex mutex_;
+  net::Mutex mutex_;
   CallLauncher launcher_;
   std::map<int, std::vector<Operation*>> collectives_;  // For each of the set's ranks.
   std::map<Message, Unmatched> messages_;               // None is empty.

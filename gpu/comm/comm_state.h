@@ -8,6 +8,7 @@
 #include "comm/registered_memory.h"
 #include "comm/repeated_calls.h"
 #include "comm/runtime.h"
+#include "net/this_process.h"
 #include "observe/observer.h"
 
 namespace lockstep {
@@ -66,7 +67,7 @@ class CommState : public CommContext, public std::enable_shared_from_this<CommSt
 
   std::vector<std::unique_ptr<CallQueue>> queues_;  // By launch set.
   std::unique_ptr<RepeatedCalls> repeated_calls_;
-  std::mutex mutex_;
+  net::Mutex mutex_;
   std::map<int, LocalRank> ranks_;
   std::map<std::type_index, std::shared_ptr<void>> extensions_;
 };

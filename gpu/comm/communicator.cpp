@@ -13,7 +13,9 @@ namespace lockstep {
 namespace {
 
 // The operations of this thread's outermost group, while there is one.
-thread_local std::pmr::vector<Operation>* open_group = nullptr;
+std::pmr::vector<Operation>* open_group() {
+  return static_cast<std::pmr::vector<Operation>*>(thread_context().open_group);
+}
 
 void submit_group(std::span<Operation> operations) {
   const auto is_observed = [](const Operation& it) { return it.observed.observer->is_on(); };
@@ -24,7 +26,7 @@ void submit_group(std::span<Operation> operations) {
 void start(Operation operation) {
   operation.comm->queue_of(operation.rank).engine().inspect(operation);
   operation.observed.observer = &operation.comm->observer;
-  if (open_group != nullptr) return open_group->push_back(std::move(operation));
+  if (auto* open = open_group()) return open->push_back(std::move(operation));
   submit_group({&operation, 1});
 }
 
@@ -44,14 +46,15 @@ void group(const std::function<void()>& calls) {
   StackRoom<usual_operations * sizeof(Operation)> room;
   std::pmr::vector<Operation> operations(&room);
   operations.reserve(usual_operations);
-  std::pmr::vector<Operation>* const outer = std::exchange(open_group, &operations);
+  std::pmr::vector<Operation>* const outer = open_group();
+  thread_context().open_group = &operations;
   try {
     calls();
   } catch (...) {
-    open_group = outer;
+    thread_context().open_group = outer;
     throw;
   }
-  open_group = outer;
+  thread_context().open_group = outer;
   if (outer == nullptr) return submit_group(operations);
   outer->insert(outer->end(), std::make_move_iterator(operations.begin()),
                 std::make_move_iterator(operations.end()));
@@ -82,7 +85,8 @@ std::vector<int> Communicator::lost_ranks() const { return state().group->lost_r
 void Communicator::submit(const Call& call, const Buffers& buffers, StreamHandle stream) {
   CommState& comm = state();
   RepeatedCalls* repeated = comm.repeated_calls();
-  if (repeated != nullptr && open_group == nullptr && !comm.observer.is_on() && repeated->run(call, buffers))
+  if (repeated != nullptr && open_group() == nullptr && !comm.observer.is_on() &&
+      repeated->run(call, buffers))
     return;
   Operation operation{.comm = handle_,
                       .rank = rank_,
@@ -130,7 +134,7 @@ Decision Communicator::decide(const Call& call) const {
 }
 
 void Communicator::synchronize(StreamHandle stream) const {
-  if (open_group != nullptr)
+  if (open_group() != nullptr)
     refuse("synchronize was called inside a group, whose calls have not started yet");
   device().synchronize(stream);
   check();

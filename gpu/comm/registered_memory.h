@@ -3,13 +3,13 @@
 
 #include <atomic>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <vector>
 
 #include "device/shareable.h"
 #include "engine/operation.h"
+#include "net/this_process.h"
 
 namespace lockstep {
 
@@ -55,7 +55,7 @@ class RegisteredRegions {
  private:
   std::optional<RegisteredCall::Place> find(const Operation& operation, std::span<const std::byte> buffer);
 
-  std::mutex mutex_;
+  net::Mutex mutex_;
   std::atomic<bool> has_any_ = false;
   int allocations_ = 0;
   std::vector<std::weak_ptr<const RegisteredRegion>> regions_;

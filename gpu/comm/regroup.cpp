@@ -106,10 +106,10 @@ void split_for_process(CommState& parent, Regroupers regroupers) {
 
 struct ShrinkOffer {
   std::uint64_t nonce = 0;
-  std::map<int, std::vector<int>> kept;  // By rank, for the first of its ranks that gave each list.
-  std::vector<int> lost;                 // As far as it knows.
-  std::vector<int> left;                 // Its ranks that have destroyed the communicator.
-  LOCKSTEP_FIELDS(nonce, kept, lost, left)
+  std::map<int, std::vector<int>> left_out;  // By rank, for the first of its ranks that gave each list.
+  std::vector<int> lost;                     // As far as it knows.
+  std::vector<int> left;                     // Its ranks that have destroyed the communicator.
+  LOCKSTEP_FIELDS(nonce, left_out, lost, left)
 };
 
 class Shrinking {
@@ -121,7 +121,7 @@ class Shrinking {
   void run() {
     net::StopWhen is_stopped([&](bool /*thorough*/) { return any_aborted(regroupers_); });
     for (std::vector<int> present = processes_of(regroupers_[0]->kept);;) {
-      offers_ = group_.survivors.gather_survivors(present, own_offer(), is_stopped);
+      offers_ = group_.survivors.gather_survivors(present, 0, own_offer(), is_stopped);
       const Child child(parent_, agree_on_members(), offers_.begin()->second.nonce, regroupers_, true);
       if (std::ssize(child.members) < parent_.ranks()) group_.abort.set_successor(true);
       child.comm->abort().set_successor(true);
@@ -133,28 +133,46 @@ class Shrinking {
       }
       const std::vector<int> makers = processes_of(child.members);
       present.clear();
-      for (const auto& [process, theirs] : group_.survivors.gather_survivors(makers, failure, is_stopped)) {
+      for (const auto& [process, theirs] :
+           group_.survivors.gather_survivors(makers, child.comm->group->id, failure, is_stopped)) {
         present.push_back(process);
         if (!failure) failure = theirs;
       }
       if (failure && present == makers) throw failure->error();
-      if (present != makers) continue;
+      if (present != makers && !have_others_finished(child)) continue;
+      group_.abort.note_shrunk(child.comm->group->id);
       child.comm->abort().set_successor(false);
       return child.hand_out(regroupers_);
     }
   }
 
  private:
+  // Word that a process has finished and destroyed the parent may overtake the all-gather's outcome, or
+  // outlive its collector.
+  bool have_others_finished(const Child& child) const {
+    const auto lock = group_.job->engine->lock_control();
+    return group_.abort.has_closed_after(child.comm->group->id);
+  }
+
   std::vector<int> processes_of(std::span<const int> ranks) const {
     std::set<int> processes;
     for (const int rank : ranks) processes.insert(parent_.process_of(rank));
     return {processes.begin(), processes.end()};
   }
 
+  std::vector<int> all_but(std::span<const int> ascending) const {
+    std::vector<int> others;
+    for (int rank = 0; rank < parent_.ranks(); ++rank) {
+      if (!std::ranges::binary_search(ascending, rank)) others.push_back(rank);
+    }
+    return others;
+  }
+
   ShrinkOffer own_offer() const {
     ShrinkOffer offer{.nonce = parent_.runtime.platform.random(), .lost = group_.lost_ranks()};
     for (const Regrouper* it : regroupers_) {
-      if (it == regroupers_[0] || it->kept != regroupers_[0]->kept) offer.kept[it->rank] = it->kept;
+      if (it == regroupers_[0] || it->kept != regroupers_[0]->kept)
+        offer.left_out[it->rank] = all_but(it->kept);
     }
     for (const int rank : parent_.local_ranks()) {
       if (group_.abort.departures.has_left(rank)) offer.left.push_back(rank);
@@ -169,7 +187,8 @@ class Shrinking {
     bool all_keep = true;
     for (const auto& [sender, offer] : offers_) {
       if (std::ranges::binary_search(offer.lost, rank)) return true;
-      for (const auto& [keeper, kept] : offer.kept) all_keep &= std::ranges::binary_search(kept, rank);
+      for (const auto& [keeper, left_out] : offer.left_out)
+        all_keep &= !std::ranges::binary_search(left_out, rank);
     }
     return all_keep || group_.abort.is_lost(process) || group_.abort.has_closed(process);
   }
@@ -184,8 +203,13 @@ class Shrinking {
     std::vector<int> members = living(regroupers_[0]->kept);
     require_majority(members);
     std::vector<Claim> claims;
+    std::map<std::vector<int>, std::string> described;
     for (const auto& [process, offer] : offers_) {
-      for (const auto& [rank, kept] : offer.kept) claims.push_back({rank, describe_ranks(living(kept))});
+      for (const auto& [rank, left_out] : offer.left_out) {
+        const auto [known, is_new] = described.try_emplace(left_out);
+        if (is_new) known->second = describe_ranks(living(all_but(left_out)));
+        claims.push_back({rank, known->second});
+      }
     }
     require_agreement("left_out", claims, "would keep");
     return members;

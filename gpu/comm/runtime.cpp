@@ -24,10 +24,14 @@ void RetiredMemory::free_on(const std::set<const Gpu*>& gpus) {
   kept_.remove_if([](const auto& it) { return !it.second; });
 }
 
-// Never destroyed, since static objects may hold communicators. It takes no lock, which a fork could strand.
+// It takes no lock, which a fork could strand.
 Runtime& Runtime::of_this_process() {
-  static std::atomic<Runtime*> current = nullptr;
-  net::Platform& system = net::operating_system();
+  struct Current {
+    ~Current() { delete runtime.load(); }
+    std::atomic<Runtime*> runtime = nullptr;
+  };
+  std::atomic<Runtime*>& current = net::process_local<Current>().runtime;
+  net::Platform& system = net::this_platform();
   Runtime* known = current;
   if (known != nullptr && known->process_id_ == system.process_id()) return *known;
   auto fresh = std::make_unique<Runtime>(system);
@@ -37,7 +41,7 @@ Runtime& Runtime::of_this_process() {
   }
   if (!current.compare_exchange_strong(known, fresh.get())) return *known;
   // At exit, the callers of an open id are told who never came.
-  if (known == nullptr) std::atexit([] { of_this_process().close_id(""); });
+  if (known == nullptr) system.at_exit([] { of_this_process().close_id(""); });
   return *fresh.release();
 }
 

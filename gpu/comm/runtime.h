@@ -7,6 +7,7 @@
 #include "comm/rendezvous_point.h"
 #include "comm/thread_rendezvous.h"
 #include "lockstep/device.h"
+#include "net/this_process.h"
 
 namespace lockstep {
 
@@ -21,7 +22,7 @@ class RetiredMemory {
 
  private:
   std::atomic<int> users_ = 0;
-  std::mutex mutex_;
+  net::Mutex mutex_;
   std::list<std::pair<std::set<const Gpu*>, std::shared_ptr<void>>> kept_;
 };
 
@@ -59,7 +60,7 @@ class Runtime {
   static void abandon(const void* object);
 
   const int process_id_ = platform.process_id();
-  std::mutex mutex_;
+  net::Mutex mutex_;
   std::weak_ptr<ProgressEngine> progress_engine_;
   std::list<HostedRendezvous> ids_;
   std::list<std::string> failed_ids_;  // Tokens, the latest last.

@@ -1,10 +1,9 @@
 // The operations that one thread has posted, from then until it has nothing left to wait for or to run.
 #pragma once
 
-#include <mutex>
-
 #include "engine/operation.h"
 #include "executor/stack_room.h"
+#include "net/this_process.h"
 #include "net/wait.h"
 
 namespace lockstep {
@@ -13,8 +12,9 @@ namespace lockstep {
 struct Submission {
   Submission(net::Platform& platform, std::size_t operations) : bell(platform) { due.reserve(operations); }
 
+  const net::ThreadId thread = net::this_thread_id();
   bool spans_queues = false;
-  std::mutex mutex;
+  net::Mutex mutex;
   std::size_t open = 0;  // Operations that wait in a queue.
   std::exception_ptr failure;
   StackRoom<1024> room;

@@ -4,13 +4,13 @@
 
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "lockstep/error.h"
+#include "net/this_process.h"
 #include "net/wait.h"
 
 namespace lockstep {
@@ -64,7 +64,7 @@ class ThreadRendezvous {
 
   net::Platform& platform_;
   net::Doorbell bell_;
-  std::mutex mutex_;
+  net::Mutex mutex_;
   std::vector<std::shared_ptr<Round>> open_;  // Ranks that a shrink leaves out may start another.
 };
 

@@ -4,7 +4,7 @@
 
 #include "lockstep/gpu.h"
 #include "lockstep/load_driver.h"
-#include "vocabulary/environment.h"
+#include "net/this_process.h"
 #include "vocabulary/fail.h"
 #include "vocabulary/text.h"
 
@@ -24,7 +24,8 @@ Backend parse_backend(std::string_view text) {
 }
 
 Backend default_backend() {
-  if (const auto named = Environment().parsed("LOCKSTEP_BACKEND", parse_backend)) return *named;
+  if (const auto named = net::this_platform().environment().parsed("LOCKSTEP_BACKEND", parse_backend))
+    return *named;
   const std::string why = why_unavailable(Backend::cuda);
   if (why.empty()) return Backend::cuda;
   if (!driver_may_have_gpus()) return Backend::host;

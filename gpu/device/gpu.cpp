@@ -3,6 +3,7 @@
 #include "lockstep/kernels/intrinsics.h"
 #include "lockstep/load_driver.h"
 #include "lockstep/user_kernel.h"
+#include "net/this_process.h"
 #include "vocabulary/fail.h"
 
 namespace lockstep {
@@ -72,7 +73,7 @@ void Gpu::enable_access_to(const Gpu& peer) const {
 }
 
 const Kernel& Gpu::kernel(const std::string& name, const void* image) {
-  const std::lock_guard lock(kernels_mutex_);
+  const auto lock = net::lock(kernels_mutex_);
   if (image == nullptr) image = embedded_kernels();
   if (const auto known = kernels_.find({image, name}); known != kernels_.end()) return known->second;
   if (!modules_.contains(image)) {

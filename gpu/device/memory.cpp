@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "lockstep/gpu.h"
+#include "net/this_process.h"
 #include "vocabulary/fail.h"
 #include "vocabulary/text.h"
 
@@ -16,19 +17,16 @@ namespace lockstep {
 namespace {
 
 struct Export {
-  std::shared_ptr<const MemoryFile> lease;
+  std::shared_ptr<const net::SharedFile> lease;
   std::optional<Device> freed_on;  // Once its owner has let go of it.
 };
 
 struct Exports {
-  std::mutex mutex;
+  net::Mutex mutex;
   std::map<const void*, Export> by_address;
 };
 
-Exports& exports() {
-  static auto* const all = new Exports();  // Outlives users' static objects.
-  return *all;
-}
+Exports& exports() { return net::process_local<Exports>(); }
 
 void free_on_gpu(const Device& device, const void* allocation) {
   device.gpu()->quietly([&] { device.gpu()->api.free(device_address(allocation)); });
@@ -100,11 +98,12 @@ void Memory::read(std::span<std::byte> bytes, StreamHandle stream) const {
 PinnedMemory::PinnedMemory(const Device& device, std::size_t bytes)
     : DeviceResource(device, allocate_pinned(*device.gpu(), bytes), release_pinned) {}
 
-std::shared_ptr<const MemoryFile> lease_on(const void* allocation) {
+std::shared_ptr<const net::SharedFile> lease_on(const void* allocation) {
   const std::lock_guard lock(exports().mutex);
   const auto known = exports().by_address.find(allocation);
   if (known != exports().by_address.end()) return known->second.lease;
-  auto lease = std::make_shared<const MemoryFile>(1);
+  const std::shared_ptr<const net::SharedFile> lease =
+      net::this_platform().make_shared_file(1, net::SharedFile::Use::whole);
   exports().by_address[allocation].lease = lease;
   return lease;
 }

@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "files/memory_file.h"
 #include "lockstep/device.h"
+#include "net/platform.h"
 
 namespace lockstep {
 
@@ -15,6 +15,6 @@ class PinnedMemory : public DeviceResource {
 };
 
 // The file that peers keep open while they have the allocation open. Meanwhile it is not freed.
-std::shared_ptr<const MemoryFile> lease_on(const void* allocation);
+std::shared_ptr<const net::SharedFile> lease_on(const void* allocation);
 
 }  // namespace lockstep

@@ -1,31 +1,27 @@
 #include "device/shareable.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <map>
 #include <mutex>
 #include <optional>
-#include <random>
 #include <tuple>
 #include <utility>
 
 #include "device/memory.h"
-#include "files/memory_file.h"
 #include "lockstep/gpu.h"
+#include "net/this_process.h"
 #include "vocabulary/fail.h"
 
 namespace lockstep {
 
 struct MemoryTicket {
-  std::uint32_t format = 0x3174736c;  // "lst1"
+  std::uint32_t format = 0x3274736c;  // "lst2"
   Backend backend = Backend::host;    // Whose device memory it is.
   std::uint64_t unique = 0;
   std::uint64_t bytes = 0;
   std::uint64_t offset = 0;  // In the allocation, which is shared whole.
   std::int64_t process = 0;
-  MemoryFile::Name file{};  // Host memory itself, or the lease on device memory.
+  std::array<char, net::SharedFile::name_bytes> file{};  // Host memory itself, or the lease on device memory.
   driver::IpcHandle handle{};
 };
 
@@ -57,12 +53,12 @@ MemoryTicket parse_ticket(const std::string& text) {
 }
 
 MemoryTicket new_ticket(Backend backend, std::size_t bytes, std::size_t offset) {
-  std::random_device random;
+  net::Platform& platform = net::this_platform();
   return {.backend = backend,
-          .unique = std::uint64_t{random()} << 32 | random(),
+          .unique = platform.random() | 1,
           .bytes = bytes,
           .offset = offset,
-          .process = getpid()};
+          .process = platform.process_id()};
 }
 
 // That of device `index` on `device`'s backend.
@@ -90,13 +86,10 @@ struct SharedMemory::Region {
   // ticket's number, the backend, and the GPU if the region is another process's device memory.
   using Key = std::tuple<std::uint64_t, Backend, int>;
   struct Directory {
-    std::mutex mutex;
+    net::Mutex mutex;
     std::map<Key, std::weak_ptr<Region>> regions;
   };
-  static Directory& directory() {
-    static auto* const all = new Directory();  // Outlives users' static objects.
-    return *all;
-  }
+  static Directory& directory() { return net::process_local<Directory>(); }
   static void list(const Key& key, const std::shared_ptr<Region>& region) {
     std::erase_if(directory().regions, [](const auto& entry) { return entry.second.expired(); });
     directory().regions[key] = region;
@@ -110,27 +103,39 @@ struct SharedMemory::Region {
     const Gpu* gpu = device.gpu();
     if (opened) gpu->quietly([&] { gpu->api.ipc_close(device_address(data)); });
     if (pinned) gpu->quietly([&] { gpu->api.unregister_host(data); });
-    if (on_host() && ticket.file.bytes > 0 && data != nullptr) munmap(data, ticket.file.bytes);
     if (std::exchange(lease, nullptr) && !memory) free_closed_exports();  // Borrowed: only its lease is ours.
   }
 
   bool on_host() const { return ticket.backend == Backend::host; }
 
-  void map_file(const MemoryFile& source) {
-    ticket.file = source.name();
-    data = source.map();
+  void name_file(const net::SharedFile& source) {
+    source.name().copy(ticket.file.data(), ticket.file.size());
+  }
+
+  std::unique_ptr<net::SharedFile> open_file() const {
+    auto found = net::this_platform().open_shared_file({ticket.file.begin(), ticket.file.end()});
+    if (found) return found;
+    fail(ErrorCode::unavailable,
+         "can't map the memory of process {}: it has freed it or ended, or is in another PID namespace",
+         ticket.process);
+  }
+
+  void map_file(const net::SharedFile& source) {
+    const std::size_t bytes = std::max<std::size_t>(ticket.bytes, 1);
+    mapping = source.map(0, bytes);
+    data = mapping.get();
     const Gpu* gpu = device.gpu();
     if (gpu == nullptr) return;
     if (gpu->attribute(driver::attribute_uses_host_pointers) == 0)
       fail(ErrorCode::unavailable, "GPU {} can't use shared host memory at the CPU's address", gpu->index());
-    gpu->call("pinning shared host memory", gpu->api.register_host, data, ticket.file.bytes,
+    gpu->call("pinning shared host memory", gpu->api.register_host, data, bytes,
               driver::host_register_portable | driver::host_register_mapped);
     pinned = true;
   }
 
   void open_handle() {
     const Gpu& gpu = *device.gpu();
-    file.emplace(ticket.file);
+    file = open_file();
     driver::Address address = 0;
     gpu.call("opening another process's memory", gpu.api.ipc_open, &address, ticket.handle,
              driver::ipc_enable_peer_access);
@@ -141,8 +146,9 @@ struct SharedMemory::Region {
   Device device;
   MemoryTicket ticket;
   std::string text;  // Of the ticket, once somebody has asked for it.
-  std::optional<MemoryFile> file;
-  std::shared_ptr<const MemoryFile> lease;
+  std::unique_ptr<net::SharedFile> file;
+  std::shared_ptr<std::byte> mapping;
+  std::shared_ptr<const net::SharedFile> lease;
   std::optional<Memory> memory;
   std::optional<PinnedMemory> unshared_pinned;
   std::byte* data = nullptr;
@@ -161,7 +167,9 @@ SharedMemory SharedMemory::allocate(const Device& device, std::size_t bytes, Whe
       device, new_ticket(where == Where::host ? Backend::host : device.backend(), bytes, 0));
   const std::size_t allocated = std::max<std::size_t>(bytes, 1);
   if (region->on_host()) {
-    region->map_file(region->file.emplace(allocated));
+    region->file = net::this_platform().make_shared_file(allocated, net::SharedFile::Use::whole);
+    region->name_file(*region->file);
+    region->map_file(*region->file);
   } else {
     region->data = region->memory.emplace(device, allocated).data();
   }
@@ -200,7 +208,7 @@ const std::string& SharedMemory::ticket() const {
     const Gpu& gpu = *region.device.gpu();
     gpu.call("sharing its memory", gpu.api.ipc_handle, &region.ticket.handle, device_address(region.data));
     region.lease = lease_on(region.data);
-    region.ticket.file = region.lease->name();
+    region.name_file(*region.lease);
   }
   Region::list({region.ticket.unique, region.device.backend(), -1}, region_);
   return region.text = to_hex(region.ticket);
@@ -213,7 +221,7 @@ SharedMemory SharedMemory::map(const Device& device, const std::string& text) tr
     fail(ErrorCode::unavailable, "the {} backend can't map device memory of the {} backend",
          name(device.backend()), name(ticket.backend));
   }
-  const bool is_own = ticket.process == getpid();
+  const bool is_own = ticket.process == net::this_platform().process_id();
   std::shared_ptr<Region> region;  // Before the lock, since letting go of one may wait for a GPU.
   const std::lock_guard lock(Region::directory().mutex);
   const auto find = [&](int gpu) {
@@ -226,7 +234,7 @@ SharedMemory SharedMemory::map(const Device& device, const std::string& text) tr
   if (!region) {
     region = std::make_shared<Region>(device, ticket);
     region->text = text;
-    on_host ? region->map_file(MemoryFile(ticket.file)) : region->open_handle();
+    on_host ? region->map_file(*region->open_file()) : region->open_handle();
     Region::list({ticket.unique, device.backend(), on_host ? -1 : device.index()}, region);
   } else if (!on_host && region->device.index() != device.index()) {
     const Gpu::Current current(*device.gpu());

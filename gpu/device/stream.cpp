@@ -1,14 +1,14 @@
-#include <thread>
 
 #include "kernels/utility.h"
 #include "lockstep/device.h"
 #include "lockstep/gpu.h"
+#include "net/this_process.h"
 #include "vocabulary/fail.h"
 
 namespace lockstep {
 namespace {
 
-using HostTime = std::chrono::steady_clock::time_point;
+using HostTime = net::Time;
 
 template <class Handle, auto destroy>
 void destroy_handle(const Device& device, void* handle) {
@@ -58,7 +58,7 @@ void Event::record(StreamHandle stream) {
   if (const Gpu* gpu = device().gpu()) {
     gpu->call("recording an event", gpu->api.record_event, as_event(handle()), stream);
   } else {
-    *static_cast<HostTime*>(handle()) = std::chrono::steady_clock::now();
+    *static_cast<HostTime*>(handle()) = net::this_platform().now();
   }
 }
 
@@ -119,7 +119,7 @@ bool Stream::is_idle() const {
 void Stream::delay(std::chrono::microseconds duration) const {
   if (duration.count() < 0) refuse("the delay is {} us; it must be 0 or more", duration.count());
   Gpu* gpu = device().gpu();
-  if (gpu == nullptr) return std::this_thread::sleep_for(duration);
+  if (gpu == nullptr) return net::this_platform().sleep_for(duration);
   const Gpu::Current current(*gpu);
   const kernels::DelayParameters parameters{static_cast<std::uint64_t>(duration.count()) * 1000};
   gpu->launch(gpu->kernel("delay"), {1, 1}, &parameters, *this);

@@ -13,7 +13,7 @@ namespace lockstep {
 LaunchStreams::LaunchStreams(const Gpu& gpu, std::span<const RankStream> ranks) {
   for (const RankStream& given : ranks) {
     if (reinterpret_cast<std::uintptr_t>(given.stream) == driver::per_thread_stream &&
-        given.thread != std::this_thread::get_id()) {
+        given.thread != net::this_thread_id()) {
       refuse(
           "rank {}: stream is the per-thread default stream, which another rank's thread can't launch on; "
           "create a stream",

@@ -3,10 +3,10 @@
 
 #include <list>
 #include <span>
-#include <thread>
 #include <vector>
 
 #include "lockstep/gpu.h"
+#include "net/this_process.h"
 
 namespace lockstep {
 
@@ -14,7 +14,7 @@ namespace lockstep {
 struct RankStream {
   int rank;
   StreamHandle stream;
-  std::thread::id thread;
+  net::ThreadId thread;
 };
 
 // The streams of some ranks on one GPU. The launch goes on the first. Needs the GPU's context to be current.

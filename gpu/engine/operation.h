@@ -3,9 +3,9 @@
 
 #include <memory>
 #include <string>
-#include <thread>
 
 #include "lockstep/communicator.h"
+#include "net/this_process.h"
 
 namespace lockstep {
 
@@ -40,7 +40,7 @@ struct Operation {
     bool is_late = false;
   } observed;
 
-  std::thread::id thread = std::this_thread::get_id();
+  net::ThreadId thread = net::this_thread_id();
   Submission* submission = nullptr;
   HostTask* task = nullptr;  // On the host, what its thread has yet to do after the launch.
 };

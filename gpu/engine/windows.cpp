@@ -45,7 +45,7 @@ Windows::Windows(CommContext& comm, const ScratchSizes& sizes, std::size_t spare
               .channel_flags = take(channel_flag_bytes),
               .counts = take(2 * flag_bytes),
               .channel_counts = take(channel_flag_bytes),
-              .tickets = take(2 * sizeof(std::uint32_t)),
+              .tickets = take(3 * sizeof(std::uint32_t)),
               .fifo = take(has_proxy_ ? sizeof(kernels::CollectiveFifo) : 0),
               .spare = take(spare_bytes),
               .scratch = take(sizes.plan_bytes + sizes.packet_bytes),

@@ -4,12 +4,12 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
 #include "executor/lower.h"
 #include "kernels/program.h"
+#include "net/this_process.h"
 #include "net/wait.h"
 
 namespace lockstep {
@@ -64,7 +64,7 @@ class HostRun {
   // reads the count. Both are sequentially consistent, so none moves data once another has returned stalls.
   std::atomic<int> threads_inside_ = 0;
   std::atomic<bool> is_abandoned_ = false;
-  std::mutex stalls_mutex_;
+  net::Mutex stalls_mutex_;
   std::vector<Stall> stalls_;
 };
 

@@ -60,7 +60,7 @@ struct Reservations {
 };
 
 // Tools have their own copy of this folder's code, and the library must know of their reservations. So this
-// function is defined in the library alone, and is the one private name that it exports.
+// function is defined in the library alone, which exports it.
 [[gnu::visibility("default")]] Reservations& output_reservations();
 
 // Writes all of `text`. Returns 0, or the errno of the failure.

@@ -22,10 +22,17 @@ class Exchanger {
   LOCKSTEP_DEVICE void run() {
     name_rank(channel(0).work.rank);
     const bool leads = thread_index() == 0;
-    for (std::uint32_t i = 0; leads && i < channels_; ++i) cursors_[i] = channel(i).first(messages_);
-    for (bool going = true;;) {
+    bool going = true;
+    for (std::uint32_t i = 0; leads && i < channels_; ++i) {
+      // By field, here and below: the emulator does not see a struct that a call returns straight into
+      // memory.
+      const Cursor first = channel(i).first(messages_);
+      cursors_[i].piece = first.piece;
+      cursors_[i].message = first.message;
+      going = going && !has_given_up(arguments_, channel(i).work.rank);
+    }
+    for (;;) {
       if (leads) {
-        // By field: the emulator does not see a struct that a call returns straight into memory.
         const ExchangeTurn chosen = going ? choose() : ExchangeTurn{-1, 0};
         turn_.channel = chosen.channel;
         turn_.count = chosen.count;
@@ -72,6 +79,7 @@ class Exchanger {
         if (label(end, count)) return {static_cast<std::int32_t>(last_), count};
       }
     } while (spin.again());
+    for (std::uint32_t i = 0; i < channels_; ++i) note_giving_up(arguments_, channel(i).work.rank);
     return {-1, 0};
   }
 
@@ -103,7 +111,7 @@ class Exchanger {
 
   LOCKSTEP_DEVICE void copy(const ExchangeTurn& turn) const {
     const ChannelEnd end = channel(turn.channel);
-    const Cursor cursor = cursors_[turn.channel];
+    const Cursor cursor{cursors_[turn.channel].piece, cursors_[turn.channel].message};
     const P2pMessage& message = end.message(cursor, messages_);
     std::byte* own = message.address + end.offset(cursor);
     std::byte* slot = end.slot(turn.count) + sizeof(Label);

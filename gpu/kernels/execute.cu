@@ -12,7 +12,8 @@ class LaneExecutor {
       : arguments_(arguments),
         program_(arguments.program),
         lane_(program_.lane(block_index() / arguments.slices)),
-        round_(first_round(arguments, block_slice(arguments))) {
+        round_(first_round(arguments, block_slice(arguments))),
+        failed_(has_given_up(arguments, lane_.rank)) {
     name_rank(lane_.rank);
   }
 
@@ -99,7 +100,7 @@ class LaneExecutor {
   ProgramView program_;
   ProgramLane lane_;
   Round round_;
-  bool failed_ = false;
+  bool failed_;
 };
 
 template <class Element>

@@ -5,17 +5,14 @@
 
 namespace lockstep::kernels {
 
-// A block that holds this up is waiting for another rank, and sets the abort flag at its deadline.
-LOCKSTEP_DEVICE bool arrive_and_wait(GridBarrier* grid, const Status* status) {
+// A block that holds this up is waiting for another rank, and comes once it has given up.
+LOCKSTEP_DEVICE void arrive_and_wait(GridBarrier* grid) {
   const std::uint32_t round = load_relaxed(&grid->round, Scope::device);
   if (fetch_add_acq_rel(&grid->arrivals, 1, Scope::device) == block_count() - 1) {
     store_relaxed(&grid->arrivals, 0, Scope::device);
     store_release(&grid->round, round + 1, Scope::device);
   }
-  for (std::uint32_t spins = 0; load_acquire(&grid->round, Scope::device) == round; ++spins) {
-    if (pause(spins) && load_relaxed(&status->aborted, Scope::system) != 0) return false;
-  }
-  return true;
+  for (std::uint32_t spins = 0; load_acquire(&grid->round, Scope::device) == round; ++spins) pause(spins);
 }
 
 LOCKSTEP_KERNEL(group, GroupParameters, parameters) {
@@ -24,7 +21,8 @@ LOCKSTEP_KERNEL(group, GroupParameters, parameters) {
     const auto& arguments = *reinterpret_cast<const Arguments*>(&entry + 1);
     if (at > 0) {
       barrier();
-      if (barrier_any(thread_index() == 0 && !arrive_and_wait(parameters.barrier, arguments.status))) return;
+      if (thread_index() == 0) arrive_and_wait(parameters.barrier);
+      barrier();
     }
     at += entry.bytes;
     if (block_index() >= entry.blocks) continue;

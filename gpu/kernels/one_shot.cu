@@ -23,7 +23,8 @@ class PacketExchange {
         positions_(arguments.packet_bytes /
                    (position_bytes_per_rank * arguments.ranks + position_count_bytes)),
         scope_(arguments.local_rank_count == arguments.ranks ? Scope::device : Scope::system),
-        inbox_(reinterpret_cast<Pair*>(arguments.memory[rank_].packets)) {}
+        inbox_(reinterpret_cast<Pair*>(arguments.memory[rank_].packets)),
+        failed_(has_given_up(arguments, rank_)) {}
 
   LOCKSTEP_DEVICE int rank() const { return rank_; }
   LOCKSTEP_DEVICE std::uint32_t positions() const { return positions_; }
@@ -34,7 +35,7 @@ class PacketExchange {
     epoch_ = count_one(
         reinterpret_cast<std::uint32_t*>(inbox_ + std::size_t{4} * arguments_.ranks * positions_) + position);
     const std::uint64_t flag = std::uint64_t{epoch_} << 32;
-    for (int step = 1; step <= arguments_.ranks; ++step) {
+    for (int step = 1; step <= arguments_.ranks && !failed_; ++step) {
       const int peer = rank_ + step < arguments_.ranks ? rank_ + step : rank_ + step - arguments_.ranks;
       Pair* target = reinterpret_cast<Pair*>(arguments_.memory[peer].packets) + slot(rank_);
       store_relaxed(target, {flag | pack.word[0], flag | pack.word[1]}, scope_);
@@ -93,7 +94,7 @@ class PacketExchange {
   Pair* inbox_;
   std::uint32_t position_ = 0;
   std::uint32_t epoch_ = 0;
-  bool failed_ = false;
+  bool failed_;
 };
 
 template <class To, class From>

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "nccl/report.h"
+#include "net/this_process.h"
 #include "vocabulary/fail.h"
 
 namespace lockstep::nccl {
@@ -14,7 +15,7 @@ struct Registry {
   std::shared_mutex mutex;  // Every call reads the map, and calls must not exclude each other.
   std::map<Handle, SharedComm> comms;
 };
-Registry& registry() { return never_destroyed<Registry>(); }
+Registry& registry() { return net::process_local<Registry>(); }
 
 // Numbered across communicators, so that one's operator is unknown to the others.
 Reducer new_reducer() {

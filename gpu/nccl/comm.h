@@ -4,12 +4,12 @@
 #include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <stop_token>
 #include <string>
 #include <vector>
 
 #include "nccl/rank_state.h"
+#include "net/this_process.h"
 
 namespace lockstep::nccl {
 
@@ -49,7 +49,7 @@ class Comm {
   std::stop_source set_up{std::nostopstate};  // Ends its join, once it is revoked or closed.
 
  private:
-  mutable std::mutex mutex_;
+  mutable net::Mutex mutex_;
   std::shared_ptr<RankState> state_;
   std::atomic<Phase> phase_ = Phase::open;  // Changes only under the mutex.
   std::atomic<int> in_background_ = 0;

@@ -41,11 +41,14 @@ Team whole_team(const char* function, Handle comm) {
 
 // Memory lasts only as long as its context, which the program may not hold yet.
 Gpu& current_gpu_for_good() {
-  static std::mutex mutex;
-  static auto* const kept = new std::map<int, Device>();
+  struct Kept {
+    net::Mutex mutex;
+    std::map<int, Device> devices;
+  };
+  Kept& kept = net::process_local<Kept>();
   const Device device = current_device(NcclSettings::read().backend);
-  const std::lock_guard lock(mutex);
-  return *kept->try_emplace(device.index(), device).first->second.gpu();
+  const std::lock_guard lock(kept.mutex);
+  return *kept.devices.try_emplace(device.index(), device).first->second.gpu();
 }
 
 // A rank registers alone, so no other learns of the buffer: it is only checked and recorded.

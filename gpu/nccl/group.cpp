@@ -1,10 +1,10 @@
 #include "nccl/group.h"
 
 #include <algorithm>
-#include <future>
-#include <thread>
+#include <numeric>
 #include <utility>
 
+#include "net/this_process.h"
 #include "vocabulary/fail.h"
 
 namespace lockstep::nccl {
@@ -19,11 +19,10 @@ struct Group {
   bool stays_on_thread = false;
 };
 
-// A plain pointer, since programs destroy communicators after their thread's objects are gone.
-thread_local Group* open_group = nullptr;
+Group* open_group() { return static_cast<Group*>(thread_context().open_nccl_group); }
 
 void include(const SharedComm& comm) {
-  if (std::ranges::count(open_group->comms, comm) == 0) open_group->comms.push_back(comm);
+  if (std::ranges::count(open_group()->comms, comm) == 0) open_group()->comms.push_back(comm);
 }
 
 Result first_failure(Result earlier, Result later) { return earlier == Result::success ? later : earlier; }
@@ -40,13 +39,14 @@ Result run_jobs_of(const Group& group, const SharedComm& comm) {
 // The ranks wait for each other, so each needs a thread.
 Result run_jobs(const Group& group) {
   if (group.jobs.empty()) return Result::success;
-  std::vector<std::future<Result>> others;
+  std::vector<Result> results(group.comms.size());
+  const auto run_one = [&](std::size_t i) { results[i] = run_jobs_of(group, group.comms[i]); };
+  std::vector<std::unique_ptr<net::Thread>> others;
   for (std::size_t i = 1; i < group.comms.size(); ++i)
-    others.push_back(
-        std::async(std::launch::async, run_jobs_of, std::cref(group), std::cref(group.comms[i])));
-  Result result = run_jobs_of(group, group.comms[0]);
-  for (std::future<Result>& other : others) result = first_failure(result, other.get());
-  return result;
+    others.push_back(net::this_platform().start_thread("lockstep-nccl", [=] { run_one(i); }));
+  run_one(0);
+  others.clear();
+  return std::accumulate(results.begin(), results.end(), Result::success, first_failure);
 }
 
 Result run(Group& group, const char* function) {
@@ -63,8 +63,9 @@ Result run_in_background(const std::shared_ptr<Group>& group, const char* functi
     for (const SharedComm& comm : group->comms) comm->end_background(result);
   };
   for (const SharedComm& comm : group->comms) comm->begin_background();
-  const Result started =
-      guarded(function, [&] { std::thread([=] { finish(run(*group, function)); }).detach(); });
+  const Result started = guarded(function, [&] {
+    net::this_platform().start_thread("lockstep-nccl", [=] { finish(run(*group, function)); })->detach();
+  });
   if (started == Result::success) return Result::in_progress;
   finish(started);
   return started;
@@ -99,38 +100,41 @@ void add_to_group(Handle handle, CallInfo info) {
   if (info.reducer < Reducer::sum || info.reducer >= Reducer::count)
     info.premultiplier = comm->premultiplier(info.reducer);
   info.validate(state->communicator.size());
-  std::vector<Batch>& batches = open_group->batches;
+  std::vector<Batch>& batches = open_group()->batches;
   auto batch = std::ranges::find(batches, comm, &Batch::comm);
   if (batch == batches.end()) batch = batches.insert(batch, {comm, std::move(state)});
   batch->infos.push_back(info);
   if (std::ranges::count(batch->streams, info.stream) == 0) batch->streams.push_back(info.stream);
   include(comm);
-  if (is_per_thread(info.stream)) open_group->stays_on_thread = true;
+  if (is_per_thread(info.stream)) open_group()->stays_on_thread = true;
 }
 
 void add_to_group(AsyncJob job) {
   include(job.comm);
-  if (job.ends_comm) open_group->stays_on_thread = true;
-  open_group->jobs.push_back(std::move(job));
+  if (job.ends_comm) open_group()->stays_on_thread = true;
+  open_group()->jobs.push_back(std::move(job));
 }
 
 void start_group() {
-  if (open_group == nullptr) open_group = new Group();
-  ++open_group->depth;
+  if (open_group() == nullptr) thread_context().open_nccl_group = new Group();
+  ++open_group()->depth;
 }
 
 Result end_group(const char* function, Result so_far) {
-  if (open_group == nullptr) return guarded(function, [] { misuse("no group was started on this thread"); });
-  open_group->failure = first_failure(open_group->failure, so_far);
-  if (--open_group->depth > 0) return so_far;
-  return finish_group(std::unique_ptr<Group>(std::exchange(open_group, nullptr)), function);
+  if (open_group() == nullptr)
+    return guarded(function, [] { misuse("no group was started on this thread"); });
+  open_group()->failure = first_failure(open_group()->failure, so_far);
+  if (--open_group()->depth > 0) return so_far;
+  std::unique_ptr<Group> ended(open_group());
+  thread_context().open_nccl_group = nullptr;
+  return finish_group(std::move(ended), function);
 }
 
 Result simulate_group(Simulation* simulation) {
   constexpr const char* function = "ncclGroupSimulateEnd";
-  if (open_group == nullptr || open_group->depth > 1 || simulation == nullptr) return end_group(function);
-  const std::vector<Batch> batches = std::exchange(open_group->batches, {});
-  if (open_group->jobs.empty()) open_group->comms.clear();
+  if (open_group() == nullptr || open_group()->depth > 1 || simulation == nullptr) return end_group(function);
+  const std::vector<Batch> batches = std::exchange(open_group()->batches, {});
+  if (open_group()->jobs.empty()) open_group()->comms.clear();
   const Result estimated = guarded(function, [&] {
     if (simulation->size < sizeof(Simulation) || simulation->magic != Simulation::wanted_magic)
       refuse("simInfo was not set up with NCCL_SIM_INFO_INITIALIZER");

@@ -6,6 +6,7 @@
 
 #include "lockstep/load_driver.h"
 #include "nccl/group.h"
+#include "net/this_process.h"
 #include "vocabulary/fail.h"
 
 namespace lockstep::nccl {
@@ -14,10 +15,10 @@ namespace {
 // Freeing a communicator waits for its GPU, where another's kernel may be stuck until it is aborted in turn.
 // So an aborted one is kept until no other is left, or until one is made or destroyed, which waits anyway.
 struct Aborted {
-  std::mutex mutex;
+  net::Mutex mutex;
   std::vector<std::shared_ptr<RankState>> states;
 };
-Aborted& aborted() { return never_destroyed<Aborted>(); }
+Aborted& aborted() { return net::process_local<Aborted>(); }
 
 void free_aborted() {
   std::vector<std::shared_ptr<RankState>> states;

@@ -1,7 +1,6 @@
 #include "nccl/rank_state.h"
 
 #include <algorithm>
-#include <thread>
 #include <utility>
 
 #include "lockstep/gpu.h"
@@ -77,12 +76,12 @@ void RankState::stop() {
 // There is no telling whether a graph is running, so `stop` must assume it.
 void RankState::leave() {
   constexpr std::chrono::milliseconds grace(250);
-  if (captured_ && busy_ == 0 && !has_failed() && done_.has_passed()) std::this_thread::sleep_for(grace);
+  if (captured_ && busy_ == 0 && !has_failed() && done_.has_passed()) net::this_platform().sleep_for(grace);
   stop();
 }
 
 void RankState::drain() const {
-  net::Wait{net::operating_system()}.until([&] { return busy_ == 0; });
+  net::Wait{net::this_platform()}.until([&] { return busy_ == 0; });
   if (!captured_) return done_.synchronize();
   const Gpu::Current current(gpu());
   gpu().check(gpu().api.synchronize_context(), "waiting for its work");

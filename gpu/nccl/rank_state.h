@@ -5,13 +5,13 @@
 #include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
 #include "device/stream_order.h"
 #include "lockstep/registered_memory.h"
 #include "nccl/real_comm.h"
+#include "net/this_process.h"
 
 namespace lockstep::nccl {
 
@@ -29,7 +29,7 @@ class Registrations {
   }
 
  private:
-  std::mutex mutex_;
+  net::Mutex mutex_;
   std::map<const void*, std::optional<RegisteredMemory>> mappings_;
 };
 

@@ -9,6 +9,7 @@
 #include "nccl/comm.h"
 #include "nccl/hooks.h"
 #include "nccl/settings.h"
+#include "net/this_process.h"
 #include "vocabulary/fail.h"
 
 namespace lockstep::nccl {
@@ -18,7 +19,7 @@ struct LastError {
   std::mutex mutex;
   std::string text;
 };
-LastError& last() { return never_destroyed<LastError>(); }
+LastError& last() { return net::process_local<LastError>(); }
 
 Result result_of(ErrorCode code) {
   switch (code) {

@@ -16,13 +16,6 @@ struct Refusal {
 [[noreturn]] void misuse(std::string message);
 void require_pointer(const void* pointer, const char* parameter);
 
-// The process's one T. Programs call NCCL from their static destructors, and exit while threads still use it.
-template <class T>
-T& never_destroyed() {
-  static auto* const object = new T();
-  return *object;
-}
-
 Result report_current_exception(const char* function);
 const char* last_error();
 

@@ -1,6 +1,6 @@
 #include "nccl/settings.h"
 
-#include "vocabulary/environment.h"
+#include "net/this_process.h"
 #include "vocabulary/fail.h"
 #include "vocabulary/text.h"
 
@@ -21,7 +21,7 @@ std::uint32_t parse_hand_over(std::string_view list) {
 }  // namespace
 
 NcclSettings NcclSettings::read() {
-  const Environment environment;
+  const Environment& environment = net::this_platform().environment();
   NcclSettings result;
   result.backend = environment.parsed("LOCKSTEP_BACKEND", parse_backend).value_or(result.backend);
   if (result.backend == Backend::host) refuse("LOCKSTEP_BACKEND is host; NCCL's calls need cuda, ptx or emu");
@@ -40,6 +40,8 @@ NcclSettings NcclSettings::read() {
   return result;
 }
 
-bool exits_on_error() { return Environment().text("LOCKSTEP_NCCL_EXIT_ON_ERROR") == "1"; }
+bool exits_on_error() {
+  return net::this_platform().environment().text("LOCKSTEP_NCCL_EXIT_ON_ERROR") == "1";
+}
 
 }  // namespace lockstep::nccl

@@ -1,14 +1,17 @@
 // The Platform of a Linux process.
+#include <dlfcn.h>
 #include <linux/futex.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -18,6 +21,7 @@
 
 #include "files/memory_file.h"
 #include "net/descriptor.h"
+#include "net/library.h"
 #include "net/message.h"
 #include "net/platform.h"
 
@@ -158,28 +162,35 @@ class Epoll final : public Poller {
       Descriptor::require("make an event", [] { return eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC); });
 };
 
+static_assert(sizeof(MemoryFile::Name) == SharedFile::name_bytes);
+
 class LinuxSharedFile final : public SharedFile {
  public:
-  explicit LinuxSharedFile(std::size_t bytes) : file_(bytes, MemoryFile::Use::sparse) {}
+  LinuxSharedFile(std::size_t bytes, Use use)
+      : file_(bytes, use == Use::sparse ? MemoryFile::Use::sparse : MemoryFile::Use::whole) {}
   explicit LinuxSharedFile(const MemoryFile::Name& name) : file_(name) {}
 
   std::string name() const override { return encode(file_.name()); }
   std::shared_ptr<std::byte> map(std::size_t offset, std::size_t bytes) const override {
     return {file_.map_part(offset, bytes), [bytes](std::byte* start) { munmap(start, bytes); }};
   }
+  bool is_open_elsewhere() const override { return file_.is_open_elsewhere(); }
 
  private:
   MemoryFile file_;
 };
 
 struct LinuxThread final : Thread {
+  void detach() override { thread.detach(); }
+
   std::jthread thread;
 };
 
 class Linux final : public Platform {
  public:
   Time now() const override { return std::chrono::steady_clock::now(); }
-  void yield() override { std::this_thread::yield(); }
+  void yield(Since /*since*/) override { std::this_thread::yield(); }
+  void lock(std::mutex& mutex) override { mutex.lock(); }
 
   void sleep(Duration longest, const std::atomic<std::uint32_t>& word, std::uint32_t seen) override {
     const timespec limit = timespec_of(longest);
@@ -208,6 +219,17 @@ class Linux final : public Platform {
     }
     return started;
   }
+
+  std::vector<int> cores() const override {
+    cpu_set_t allowed;
+    const bool is_known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+    std::vector<int> own;
+    for (int core = 0; core < CPU_SETSIZE; ++core) {
+      if (!is_known || CPU_ISSET(core, &allowed)) own.push_back(core);
+    }
+    return own;
+  }
+  int core() const override { return sched_getcpu(); }
 
   std::unique_ptr<Poller> make_poller() override { return std::make_unique<Epoll>(); }
 
@@ -245,8 +267,8 @@ class Linux final : public Platform {
       return "this process is not dumpable, so others can't open its shared memory";
     return "";
   }
-  std::unique_ptr<SharedFile> make_shared_file(std::size_t bytes) override {
-    return std::make_unique<LinuxSharedFile>(bytes);
+  std::unique_ptr<SharedFile> make_shared_file(std::size_t bytes, SharedFile::Use use) override {
+    return std::make_unique<LinuxSharedFile>(bytes, use);
   }
   std::unique_ptr<SharedFile> open_shared_file(const std::string& name) override try {
     return std::make_unique<LinuxSharedFile>(decode<MemoryFile::Name>(name));
@@ -257,6 +279,39 @@ class Linux final : public Platform {
   bool has_shared_file(const std::string& name) override {
     return !MemoryFile::is_gone(decode<MemoryFile::Name>(name));
   }
+
+  int read_process(int process_id, std::uintptr_t address, std::span<std::byte> into) override {
+    for (std::size_t done = 0; done < into.size();) {
+      const iovec local{into.data() + done, into.size() - done};
+      const iovec remote{reinterpret_cast<void*>(address + done), into.size() - done};
+      const ssize_t got = process_vm_readv(process_id, &local, 1, &remote, 1, 0);
+      if (got <= 0) return got < 0 ? errno : EFAULT;
+      done += got;
+    }
+    return 0;
+  }
+
+  // A program may wrap the library's functions, as profilers do. One that does so by wrapping dlsym learns
+  // the real function from our last lookup, so that must always be the one in the library.
+  void* library_function(const char* library, const char* name) override {
+    void* handle = open_library(library);
+    void* wrapper = dlsym(RTLD_DEFAULT, name);
+    void* own = dlsym(handle, name);
+    return wrapper != nullptr ? wrapper : own;
+  }
+
+  // It takes no lock, which a fork could strand.
+  void* local(const LocalType& type) override {
+    for (Local* first = locals_;;) {
+      for (const Local* it = first; it != nullptr; it = it->next) {
+        if (it->type == &type) return it->object;
+      }
+      auto fresh = std::make_unique<Local>(Local{&type, type.make(), first});
+      if (locals_.compare_exchange_strong(first, fresh.get())) return fresh.release()->object;
+      type.destroy(fresh->object);
+    }
+  }
+  void at_exit(void (*function)()) override { std::atexit(function); }
 
   const Environment& environment() const override { return environment_; }
   int process_id() const override { return getpid(); }
@@ -281,7 +336,14 @@ class Linux final : public Platform {
   }
 
  private:
+  struct Local {
+    const LocalType* type;
+    void* object;
+    const Local* next;
+  };
+
   Environment environment_;
+  std::atomic<Local*> locals_ = nullptr;
 };
 
 }  // namespace
@@ -289,6 +351,12 @@ class Linux final : public Platform {
 Platform& operating_system() {
   static auto* const system = new Linux;  // Outlives users' static objects.
   return *system;
+}
+
+void Platform::sleep_for(Duration duration) {
+  const std::atomic<std::uint32_t> unwatched = 0;
+  const Time end = now() + duration;
+  for (yield(Since::worked); now() < end;) sleep(end - now(), unwatched, 0);
 }
 
 std::string Platform::random_token() { return fmt::format("{:016x}{:016x}", random(), random()); }

@@ -1,14 +1,16 @@
 // The seam between the runtime and its machine: the clock, threads, sockets and shared memory. The operating
-// system fills it, and a test may fill it with something else.
+// system fills it, and so does the simulated cluster of sim/network.
 #pragma once
 
 #include <atomic>
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "net/address.h"
 #include "net/bytes.h"
@@ -64,27 +66,42 @@ class Poller {
 // Zeroed memory that this machine's other processes can open by its name. Pages cost nothing until touched.
 class SharedFile {
  public:
+  static constexpr std::size_t name_bytes = 24;
+  enum class Use { whole, sparse };  // A sparse file may be larger than the machine's memory.
+
   virtual ~SharedFile() = default;
   virtual std::string name() const = 0;
   virtual std::shared_ptr<std::byte> map(std::size_t offset, std::size_t bytes) const = 0;  // May outlive it.
+  virtual bool is_open_elsewhere() const = 0;  // For its maker: whether any opener, or its mapping, lives.
 };
 
-// Destroying it waits for the thread to end.
+// Destroying it waits for the thread to end, unless it was detached.
 class Thread {
  public:
   virtual ~Thread() = default;
+  virtual void detach() = 0;
 };
 
 class Platform {
  public:
+  struct LocalType {
+    void* (*make)();
+    void (*destroy)(void*);
+  };
+
   virtual ~Platform() = default;
 
   virtual Time now() const = 0;
-  virtual void yield() = 0;
+  // A thread that has only polled since it last gave way can't have ended another's wait.
+  enum class Since { worked, polled };
+  virtual void yield(Since since) = 0;
+  virtual void lock(std::mutex& mutex) = 0;
   // Ends early if `word` does not hold `seen`, or at a `wake` of it.
   virtual void sleep(Duration longest, const std::atomic<std::uint32_t>& word, std::uint32_t seen) = 0;
   virtual void wake(const std::atomic<std::uint32_t>& word) = 0;
   virtual std::unique_ptr<Thread> start_thread(const char* name, std::function<void()> body) = 0;
+  virtual std::vector<int> cores() const = 0;  // That this process may run on.
+  virtual int core() const = 0;                // That this thread is on.
 
   virtual std::unique_ptr<Poller> make_poller() = 0;
   virtual std::unique_ptr<Socket> listen(const Address& address) = 0;  // Port 0 takes a free one.
@@ -94,9 +111,16 @@ class Platform {
   virtual Address interface_address(std::string_view text) = 0;
 
   virtual std::string why_no_shared_files() = 0;  // "" if there can be some.
-  virtual std::unique_ptr<SharedFile> make_shared_file(std::size_t bytes) = 0;
+  virtual std::unique_ptr<SharedFile> make_shared_file(std::size_t bytes, SharedFile::Use use) = 0;
   virtual std::unique_ptr<SharedFile> open_shared_file(const std::string& name) = 0;  // Null if it is gone.
   virtual bool has_shared_file(const std::string& name) = 0;
+  // Copies from the memory of a process of this machine. Returns an errno, or 0.
+  virtual int read_process(int process_id, std::uintptr_t address, std::span<std::byte> into) = 0;
+
+  // A function of a network's library, such as UCX. An Error if there is no such library, or else null.
+  virtual void* library_function(const char* library, const char* name) = 0;
+  virtual void* local(const LocalType& type) = 0;  // See process_local.
+  virtual void at_exit(void (*function)()) = 0;
 
   virtual const Environment& environment() const = 0;
   virtual std::uint64_t random() = 0;  // Fit for secrets.
@@ -104,6 +128,7 @@ class Platform {
   virtual std::string network_identity() const = 0;  // Equal for processes with one loopback interface.
   virtual std::string host_identity() const = 0;     // Equal for processes that can share memory.
 
+  void sleep_for(Duration duration);
   std::string random_token();  // 128 bits, in hex.
 };
 

@@ -15,6 +15,10 @@ constexpr std::size_t most_strangers = 64;
 constexpr auto stranger_timeout = 30s;
 constexpr auto stranger_timeout_in_a_crowd = 2s;
 constexpr std::string_view too_slow = "the caller said nothing";  // One of ours then calls again.
+// It does that a few times for these too, since a handshake may be damaged on its way.
+constexpr std::string_view garbled_call = "the caller is not Lockstep",
+                           garbled_answer = "what answers is not Lockstep";
+constexpr int most_garbled_calls = 8;
 
 Disconnect disconnect_for(int error) {
   if (error == 0) return {Cause::ended, "it closed the connection"};
@@ -170,8 +174,7 @@ std::optional<Disconnect> SocketPoller::read(ConnectionId id, Connection& connec
   }
   if (stream.damaged()) {
     if (!connection.opening) return Disconnect{Cause::damaged, "a message failed its CRC-32"};
-    return Disconnect{Cause::rejected, connection.is_stranger() ? "the caller is not Lockstep"
-                                                                : "what answers is not Lockstep"};
+    return Disconnect{Cause::rejected, std::string(connection.is_stranger() ? garbled_call : garbled_answer)};
   }
   if (more) return std::nullopt;
   if (connection.is_stranger()) return Disconnect{Cause::rejected, "the caller hung up"};
@@ -185,8 +188,13 @@ std::optional<Disconnect> SocketPoller::read(ConnectionId id, Connection& connec
 void SocketPoller::end(ConnectionId id, const Disconnect& disconnect) {
   if (connections_.at(id).is_stranger()) return dismiss(id, disconnect.why);
   const Connection ended = remove(id);
-  if (!ended.opening || disconnect.why != too_slow) return ended.handler->closed(id, disconnect);
+  const bool is_garbled = disconnect.why == garbled_call || disconnect.why == garbled_answer;
+  if (!ended.opening ||
+      (is_garbled ? ended.opening->calls == most_garbled_calls : disconnect.why != too_slow))
+    return ended.handler->closed(id, disconnect);
   call(id, ended.opening->callee, ended.opening->handshake.hello(), *ended.handler);
+  if (connections_.contains(id))
+    connections_.at(id).opening->calls = ended.opening->calls + (is_garbled ? 1 : 0);
   for (const std::string& message : ended.opening->held) send(id, {message});
 }
 

@@ -68,7 +68,7 @@ class SocketPoller {
 
   bool is_retransmitting(ConnectionId connection) const;
   std::size_t queued_bytes(const Handler& handler) const;
-  bool holds_messages() const { return held_bytes_ > 0; }  // For a handshake to end.
+  std::size_t held_bytes() const { return held_bytes_; }  // For a handshake to end.
 
  private:
   struct Listener {
@@ -84,6 +84,7 @@ class SocketPoller {
     Endpoint callee;
     Listener* listener = nullptr;  // That accepted it.
     std::vector<std::string> held;
+    int calls = 1;
   };
   struct Ciphers {
     Cipher outgoing;

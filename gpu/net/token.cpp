@@ -2,6 +2,8 @@
 
 #include <sodium.h>
 
+#include <array>
+
 #include "net/bytes.h"
 #include "vocabulary/fail.h"
 
@@ -29,12 +31,18 @@ std::string stretch_token(std::string_view token) {
   constexpr unsigned passes = 2;
   constexpr std::size_t memory_bytes = 19 << 20;
   if (token.empty()) return "";
-  start_sodium();
+  // Each join asks again.
+  thread_local std::array<char, crypto_generichash_BYTES> latest_hash, latest_key;
+  const std::string hash = keyed_hash(salt, token);
+  if (same_hash(hash, {latest_hash.data(), latest_hash.size()}))
+    return {latest_key.data(), latest_key.size()};
   std::string key(crypto_generichash_KEYBYTES, '\0');
   if (crypto_pwhash(octets(key), key.size(), token.data(), token.size(), octets(salt), passes, memory_bytes,
                     crypto_pwhash_ALG_ARGON2ID13) != 0) {
     fail(ErrorCode::out_of_memory, "there is no memory left to hash the token");
   }
+  hash.copy(latest_hash.data(), latest_hash.size());
+  key.copy(latest_key.data(), latest_key.size());
   return key;
 }
 

@@ -27,8 +27,7 @@ std::optional<WaitResult> Backoff::pause(Poll found) {
     last_work_ = now;
     idle_turns_ = 0;
   } else if (idle_turns_ < turns_before_sleeping || (wait_.bell == nullptr && quiet < 20ms)) {
-    ++idle_turns_;
-    wait_.platform.yield();
+    wait_.platform.yield(idle_turns_++ == 0 ? Platform::Since::worked : Platform::Since::polled);
   } else if (wait_.bell != nullptr) {
     wait_.bell->sleep(nap, rings_seen_);
   } else {

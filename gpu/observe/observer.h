@@ -5,13 +5,13 @@
 #include <atomic>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <set>
 #include <span>
 #include <string>
 
 #include "engine/comm_context.h"
 #include "engine/operation.h"
+#include "net/this_process.h"
 
 namespace lockstep {
 
@@ -45,7 +45,7 @@ class Observer {
   std::shared_ptr<TraceFile> trace_;
   std::unique_ptr<ResultComparison> comparison_;
 
-  std::mutex mutex_;
+  net::Mutex mutex_;
   std::set<std::string> logged_decisions_;
   std::map<int, std::unique_ptr<RankRecord>> records_;
 };

@@ -3,12 +3,12 @@
 
 #include <deque>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "lockstep/gpu.h"
 #include "lockstep/statistics.h"
+#include "net/this_process.h"
 #include "net/wait.h"
 #include "trace/trace_file.h"
 
@@ -24,7 +24,7 @@ struct Subscription {
   int rank;
   std::size_t most_records;
   std::uint64_t first_number = 0;
-  std::mutex mutex;
+  net::Mutex mutex;
   std::deque<CallRecord> records;
   std::map<std::pair<std::string, std::string>, CallTotals> totals;
 };
@@ -67,7 +67,7 @@ class RankRecord {
   const Device device_;
   const std::string label_;
   const std::shared_ptr<TraceFile> trace_;
-  std::mutex mutex_;
+  net::Mutex mutex_;
   std::vector<Subscription*> subscriptions_;
   std::uint64_t begun_ = 0;
   int open_ = 0;                            // Entries that have begun and not ended, tagged ones aside.

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <span>
@@ -11,6 +10,7 @@
 
 #include "engine/comm_context.h"
 #include "engine/operation.h"
+#include "net/this_process.h"
 
 namespace lockstep {
 
@@ -41,7 +41,7 @@ class ResultComparison {
 
   const CommContext& comm_;
   std::vector<std::uint64_t> launched_;  // By rank.
-  std::mutex mutex_;
+  net::Mutex mutex_;
   std::map<std::uint64_t, Round> rounds_;  // Those still open.
   std::optional<Error> verdict_;
 };

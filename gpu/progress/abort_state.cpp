@@ -1,6 +1,7 @@
 #include "progress/abort_state.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "trace/log.h"
 
@@ -13,6 +14,7 @@ using namespace std::chrono_literals;
 constexpr auto grace_after_loss = 250ms;
 constexpr auto time_to_note_waits = 100ms;  // For stopped ranks to say what they were waiting for.
 constexpr auto time_to_answer = 1500ms;     // Longer than it takes to miss a heartbeat.
+constexpr auto time_for_turn = 100ms;
 constexpr auto time_for_verdict = 5s;
 constexpr auto vigil_after_call = 1s;  // In which a kernel's mismatch is looked for at every tick.
 
@@ -40,7 +42,8 @@ AbortState::~AbortState() {
   const auto lock = job_.engine->lock_control();
   membership().unsubscribe(topic_);
   if (ranks_.processes() == 1) return;
-  Goodbye goodbye{.closes = true, .has_successor = has_successor_, .verdict = verdict_};
+  Goodbye goodbye{.closes = true, .has_successor = has_successor_, .shrunk_to = shrunk_to_};
+  if (!is_large()) goodbye.verdict = verdict_;  // Otherwise it has been announced.
   for (int set = 0; set < std::ssize(sets_); ++set) {
     for (const int rank : sets_[set]) goodbye.ranks.push_back(departures.totals_of(rank, log_.calls(set)));
   }
@@ -70,8 +73,21 @@ void AbortState::tell(int process, const Notice& notice) {
     membership().send(ranks_.in_job[process], topic_, net::encode(notice));
 }
 
+// In a large job many notice a failure at once, and could not each connect to all. So they take turns, and
+// the first to speak silences the rest. Each turn has twice the processes of the last, from all over the job.
+int AbortState::turn_of(int process) const {
+  return static_cast<int>(process * 2654435761ULL % ranks_.processes());
+}
+
 void AbortState::tell_all(const Notice& notice) {
+  if (!is_large()) return tell_each(notice);
+  untold_ = {notice, now() + time_for_turn * std::bit_width<unsigned>(turn_of(ranks_.self))};
+  if (verdict_) membership().announce(topic_, net::encode(notice));
+}
+
+void AbortState::tell_each(const Notice& notice) {
   for (int process = 0; process < ranks_.processes(); ++process) tell(process, notice);
+  if (inquiry_) inquiry_->since = now();
 }
 
 void AbortState::adopt(const Error& verdict) {
@@ -199,7 +215,7 @@ void AbortState::answer_questions() {
 }
 
 void AbortState::close_inquiry() {
-  if (!inquiry_ || verdict_) return;
+  if (!inquiry_ || verdict_ || untold_) return;
   const bool is_overdue = now() - inquiry_->since > time_to_answer;
   if (is_overdue)
     membership().give_up_unreachable();  // Before the verdict, so that all who hear it can shrink.
@@ -263,11 +279,12 @@ void AbortState::judge_losses() {
 
 bool AbortState::tick() {
   examine();
+  if (untold_ && now() >= untold_->due) tell_each(std::exchange(untold_, {})->notice);
   answer_questions();
   close_inquiry();
   judge_losses();
   if (std::exchange(calls_seen_, log_.calls()) != calls_seen_) last_call_ = now();
-  return !questions_.empty() ||
+  return !questions_.empty() || untold_ ||
          (!verdict_ && (is_handled_ || first_loss_ || now() - last_call_ < vigil_after_call));
 }
 
@@ -297,8 +314,13 @@ void AbortState::received(int job_process, std::string_view message) {
   if (process < 0 || process == ranks_.self) return;
   auto notice = net::decode<Notice>(message);
   if (const auto* verdict = std::get_if<net::ErrorMessage>(&notice)) {
+    if (!verdict_ || turn_of(process) < turn_of(ranks_.self)) untold_.reset();
     adopt(verdict->error());
   } else if (const auto* question = std::get_if<Question>(&notice)) {
+    if (untold_ && !verdict_) {
+      untold_.reset();
+      inquiry_.reset();
+    }
     stop();
     questions_[process] = {askers_[process] = question->call, now()};
   } else if (auto* answer = std::get_if<Answer>(&notice)) {
@@ -307,6 +329,7 @@ void AbortState::received(int job_process, std::string_view message) {
     if (goodbye->verdict) adopt(goodbye->verdict->error());
     for (RankTotals& totals : goodbye->ranks) departures.add(std::move(totals));
     if (goodbye->closes) closed_[process] = goodbye->has_successor;
+    others_children_.insert(goodbye->shrunk_to);
     bell.ring();
   } else if (!is_handled_) {
     conclude(make_error(

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "net/message.h"
 #include "progress/call_log.h"
@@ -48,11 +49,13 @@ class AbortState final : public net::StopSource, Membership::Subscriber {
 
   void note_departure(int local_rank);
   void set_successor(bool has_one) { has_successor_ = has_one; }  // It may go on without some others.
+  void note_shrunk(std::uint64_t child) { shrunk_to_ = child; }  // All of the child's processes have made it.
 
   // These need the control plane's lock.
   bool has_closed(int process) const;  // It has destroyed the communicator, on all its ranks.
   bool is_lost(int process) const;
   bool has_ended(int process) const;  // It is gone, and known not to be going on without this one.
+  bool has_closed_after(std::uint64_t child) const { return others_children_.contains(child); }  // Any has.
   Error loss_of(std::span<const int> processes) const;
 
   std::atomic<std::chrono::milliseconds> timeout;
@@ -73,14 +76,19 @@ class AbortState final : public net::StopSource, Membership::Subscriber {
     std::vector<RankTotals> ranks;
     bool closes = false;
     bool has_successor = false;
+    std::uint64_t shrunk_to = 0;
     std::optional<net::ErrorMessage> verdict;
-    LOCKSTEP_FIELDS(ranks, closes, has_successor, verdict)
+    LOCKSTEP_FIELDS(ranks, closes, has_successor, shrunk_to, verdict)
   };
   using Answer = std::vector<RankStatus>;
   using Notice = std::variant<net::ErrorMessage, Question, Answer, Disconnect, Goodbye>;
   struct Inquiry {
     std::uint64_t call;
     net::Time since;
+  };
+  struct Untold {
+    Notice notice;
+    net::Time due;
   };
 
   std::optional<std::string> unmet_need() const;
@@ -95,7 +103,10 @@ class AbortState final : public net::StopSource, Membership::Subscriber {
   net::Time now() const { return job_.engine->platform.now(); }
   void stop();
   void tell(int process, const Notice& notice);
+  bool is_large() const { return ranks_.processes() > Membership::most_in_a_small_job; }
+  int turn_of(int process) const;
   void tell_all(const Notice& notice);
+  void tell_each(const Notice& notice);
   void adopt(const Error& verdict);
   void conclude(const Error& reason);
   void inquire(std::uint64_t call);
@@ -111,15 +122,18 @@ class AbortState final : public net::StopSource, Membership::Subscriber {
   const LaunchSets& sets_;
   const CallLog& log_;
   std::atomic<bool> has_successor_ = false;
+  std::atomic<std::uint64_t> shrunk_to_ = 0;
 
   bool is_handled_ = false;  // The stop has a verdict, or one is on its way.
   std::optional<Error> verdict_;
   std::map<const void*, Explanation> explanations_;
   std::optional<Inquiry> inquiry_;  // This process's own.
+  std::optional<Untold> untold_;
   std::map<int, Answer> answers_;
   std::map<int, Inquiry> questions_;  // From others, yet to be answered.
   std::map<int, std::uint64_t> askers_;
   std::map<int, bool> closed_;  // Whether each has a successor.
+  std::set<std::uint64_t> others_children_;
   std::optional<net::Time> first_loss_;
   std::uint64_t calls_seen_ = 0;
   net::Time last_call_;

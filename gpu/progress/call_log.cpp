@@ -16,7 +16,7 @@ CallLog::CallLog(int processes, const LaunchSets& sets)
     : sets_(sets), cursors_(sets.size()), others_(processes), runs_(capacity) {}
 
 std::string CallLog::share(net::Platform& platform) {
-  file_ = platform.make_shared_file(sizeof(Ring));
+  file_ = platform.make_shared_file(sizeof(Ring), net::SharedFile::Use::sparse);
   shared_ring_ = file_->map(0, sizeof(Ring));
   ring_ = reinterpret_cast<Ring*>(shared_ring_.get());
   return file_->name();
@@ -27,8 +27,15 @@ void CallLog::map(net::Platform& platform, int process, const std::string& name)
   if (!file) fail(ErrorCode::network, "the shared memory of process {} is gone", process);
   Other& other = others_[process];
   other.mapped = file->map(0, sizeof(Ring));
-  other.ring = reinterpret_cast<Ring*>(other.mapped.get());
+  set_ring(process, reinterpret_cast<Ring*>(other.mapped.get()));
   mapped_.push_back(process);
+}
+
+// In a large job few of the others have a ring here, so those are listed.
+void CallLog::set_ring(int process, Ring* theirs) {
+  Other& other = others_[process];
+  if (other.ring.exchange(theirs) != nullptr) return;
+  while (!last_listed_.compare_exchange_weak(other.listed_before, process)) continue;
 }
 
 void CallLog::post_under_lock(int set, const SharedDescriptor& descriptor, const Entry& entry) {
@@ -85,7 +92,7 @@ CallLog::News CallLog::news_for(int process) {
 // Entries that the sender skipped are 0, and are not compared.
 void CallLog::receive(int process, std::uint64_t last, net::Bytes hashes) {
   Other& other = others_[process];
-  if (!other.mirrored) other.ring = (other.mirrored = std::make_unique<Ring>()).get();
+  if (!other.mirrored) set_ring(process, (other.mirrored = std::make_unique<Ring>()).get());
   Ring& theirs = *other.mirrored;
   const std::uint64_t first = last + 1 - hashes.size() / sizeof last;
   for (std::uint64_t number = std::max(theirs.calls + 1, last - std::min(last, capacity / 2)); number <= last;
@@ -119,7 +126,7 @@ std::optional<std::uint64_t> CallLog::audit_mapped() const {
 }
 
 std::optional<std::uint64_t> CallLog::audit_all() const {
-  for (int process = 0; process < std::ssize(others_); ++process) {
+  for (int process = last_listed_; process >= 0; process = others_[process].listed_before) {
     if (const auto number = audit(process)) return number;
   }
   return std::nullopt;

@@ -7,12 +7,12 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "lockstep/call.h"
 #include "net/platform.h"
+#include "net/this_process.h"
 
 namespace lockstep {
 
@@ -91,6 +91,7 @@ class CallLog {
     std::shared_ptr<std::byte> mapped;
     std::unique_ptr<Ring> mirrored;
     std::atomic<Ring*> ring = nullptr;
+    int listed_before = -1;
     std::uint64_t sent = 0;
   };
   struct alignas(64) Cursor {
@@ -110,6 +111,7 @@ class CallLog {
     ring().calls.store(entry.number, std::memory_order_release);
   }
   void post_under_lock(int set, const SharedDescriptor& descriptor, const Entry& entry);
+  void set_ring(int process, Ring* theirs);
   const Run* run_of(std::uint64_t number) const;
   static std::optional<std::uint64_t> hash_at(const Ring& ring, std::uint64_t number);
 
@@ -120,9 +122,10 @@ class CallLog {
   std::atomic<Ring*> ring_ = private_ring_.get();
   std::vector<Cursor> cursors_;
   std::vector<Other> others_;
+  std::atomic<int> last_listed_ = -1;
   std::vector<int> mapped_;
 
-  mutable std::mutex mutex_;
+  mutable net::Mutex mutex_;
   const CallDescriptor* latest_ = nullptr;
   std::vector<Run> runs_;
   std::uint64_t run_count_ = 0;

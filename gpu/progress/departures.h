@@ -4,12 +4,12 @@
 
 #include <atomic>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "net/fields.h"
+#include "net/this_process.h"
 
 namespace lockstep {
 
@@ -45,7 +45,7 @@ class Departures {
  private:
   std::atomic<bool> any_ = false;
   std::vector<std::atomic<bool>> has_left_;
-  mutable std::mutex mutex_;
+  mutable net::Mutex mutex_;
   std::map<int, std::map<int, MessageCounts>> local_counts_;  // By rank and peer.
   std::map<int, RankTotals> left_;
   const RankTotals* with_fewest_calls_ = nullptr;

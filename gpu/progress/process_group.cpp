@@ -35,7 +35,8 @@ ProcessGroup::Series::~Series() {
 }
 
 ProcessGroup::Series::Outcome ProcessGroup::Series::exchange(std::span<const int> processes, std::string mine,
-                                                             bool skips_gone, net::StopSource& stop) {
+                                                             std::optional<std::uint64_t> label,
+                                                             net::StopSource& stop) {
   ProgressEngine& engine = *group_.job->engine;
   const RankMap& map = group_.ranks;
   AbortState& state = group_.abort;
@@ -44,7 +45,7 @@ ProcessGroup::Series::Outcome ProcessGroup::Series::exchange(std::span<const int
   auto lock = engine.lock_control();
   has_concluded_ = false;
   const std::shared_ptr<const AllGather::Round> round =
-      series_->start(std::move(in_job), std::move(mine), skips_gone);
+      series_->start(std::move(in_job), std::move(mine), label.has_value(), label.value_or(0));
   const auto await = [&](net::Duration timeout) {
     lock.unlock();
     const net::WaitResult result = net::Wait{engine.platform, timeout, &stop, &state.bell}.until([&] {
@@ -87,7 +88,7 @@ ProcessGroup::Series::Parts ProcessGroup::Series::gather(std::span<const int> pr
       state.fail(*reason);
     return state.should_stop(thorough);
   });
-  Outcome outcome = exchange(processes, std::move(mine), false, stop);
+  Outcome outcome = exchange(processes, std::move(mine), std::nullopt, stop);
   if (outcome.was_stopped) state.throw_verdict();
   if (!outcome.gone.empty()) {
     // The collector may know more than this process yet does, and a leaver's verdict is the better report.
@@ -118,8 +119,9 @@ ProcessGroup::Series::Parts ProcessGroup::Series::gather(std::span<const int> pr
 }
 
 ProcessGroup::Series::Parts ProcessGroup::Series::gather_remaining(std::span<const int> processes,
-                                                                   std::string mine, net::StopSource& stop) {
-  Outcome outcome = exchange(processes, std::move(mine), true, stop);
+                                                                   std::uint64_t label, std::string mine,
+                                                                   net::StopSource& stop) {
+  Outcome outcome = exchange(processes, std::move(mine), label, stop);
   if (outcome.was_stopped) fail(ErrorCode::aborted, "the communicator was aborted during shrink");
   if (!outcome.late.empty()) {
     fail(ErrorCode::timeout,

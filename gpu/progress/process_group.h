@@ -21,11 +21,13 @@ class ProcessGroup {
       return decoded<T>(gather(processes, net::encode(mine), doing));
     }
 
-    // For shrink: it works after a failure too, and those that are gone give nothing.
+    // For shrink: it works after a failure too, and those that are gone give nothing. Only parts with one
+    // `label` meet, and they have one type.
     template <class T>
-    std::map<int, T> gather_survivors(std::span<const int> processes, const T& mine, net::StopSource& stop) {
+    std::map<int, T> gather_survivors(std::span<const int> processes, std::uint64_t label, const T& mine,
+                                      net::StopSource& stop) {
       if (processes.size() == 1) return {{processes[0], mine}};
-      return decoded<T>(gather_remaining(processes, net::encode(mine), stop));
+      return decoded<T>(gather_remaining(processes, label, net::encode(mine), stop));
     }
 
    private:
@@ -43,8 +45,9 @@ class ProcessGroup {
       return all;
     }
     Parts gather(std::span<const int> processes, std::string mine, std::string_view doing);
-    Parts gather_remaining(std::span<const int> processes, std::string mine, net::StopSource& stop);
-    Outcome exchange(std::span<const int> processes, std::string mine, bool skips_gone,
+    Parts gather_remaining(std::span<const int> processes, std::uint64_t label, std::string mine,
+                           net::StopSource& stop);
+    Outcome exchange(std::span<const int> processes, std::string mine, std::optional<std::uint64_t> label,
                      net::StopSource& stop);
 
     ProcessGroup& group_;

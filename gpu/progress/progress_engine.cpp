@@ -134,11 +134,14 @@ void ProgressEngine::run() {
   net::Time last_work;
   net::Time last_traffic;
   net::Time last_control;
+  using Since = net::Platform::Since;
+  Since since = Since::polled;
   while (!is_stopping_) {
     const bool was_woken = was_woken_.exchange(false);
     const bool may_doze = may_doze_;
     const Activity activity = advance_data(nullptr);
     const net::Time now = platform.now();
+    if (activity == Activity::moved) since = Since::worked;
     if (activity == Activity::moved || (was_woken && activity == Activity::waiting)) last_work = now;
     if (has_traffic_.exchange(false) || activity >= Activity::waiting) last_traffic = now;
     const bool is_quiet = now - last_traffic > polled_pause;
@@ -146,7 +149,7 @@ void ProgressEngine::run() {
 
     const net::Duration idle = now - last_work;
     if (idle < 100us && !was_woken && now - last_control < busy_pause) {
-      platform.yield();
+      platform.yield(std::exchange(since, Since::polled));
       continue;
     }
     last_control = now;

@@ -6,9 +6,9 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 
 #include "bootstrap/all_gather.h"
+#include "net/this_process.h"
 #include "net/wait.h"
 #include "transport/transport.h"
 
@@ -45,12 +45,12 @@ class ProgressEngine {
   void expect_data();  // Likewise, unless it is polling the data plane anyway.
 
   // The control plane. All but `bell` needs its lock.
-  std::unique_lock<std::mutex> lock_control() { return std::unique_lock(control_mutex_); }
+  std::unique_lock<net::Mutex> lock_control() { return std::unique_lock(control_mutex_); }
   void add(JobId id, Membership& job);
   void remove(JobId id) { jobs_.erase(id); }
 
   // The data plane. All but `progress` needs its lock.
-  std::unique_lock<std::recursive_mutex> lock_data() { return std::unique_lock(data_mutex_); }
+  std::unique_lock<net::RecursiveMutex> lock_data() { return std::unique_lock(data_mutex_); }
   std::shared_ptr<Transport> transport(TransportKind kind, const std::shared_ptr<MpiHandle>& mpi);
   void add(Client& client) { clients_.push_back(&client); }
   void remove(Client& client) { std::erase(clients_, &client); }
@@ -76,14 +76,14 @@ class ProgressEngine {
   Activity advance_data(Client* only);
   bool arm_transports();
 
-  std::mutex control_mutex_;
+  net::Mutex control_mutex_;
   std::map<JobId, Membership*> jobs_;
   int joins_under_way_ = 0;
   std::vector<std::pair<ProcessId, JobMessage>> early_;
   net::Time next_tick_;
   net::Poller* sockets_ = nullptr;
 
-  std::recursive_mutex data_mutex_;
+  net::RecursiveMutex data_mutex_;
   std::vector<Opened> transports_;
   std::vector<Client*> clients_;
   bool is_advancing_ = false;

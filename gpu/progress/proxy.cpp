@@ -85,15 +85,23 @@ void Proxy::put(int process, const Put& put) {
     if (!abort_.accept(log_.audit_mapped()) || abort_.flags.is_stopped()) return;
   }
   network_->put(process, put, puts_.emplace_back(Completion::pending));
-  has_pending_puts();
+  forget_ended_puts();
   engine_.expect_data();
 }
 
 // The channel has told its listener of any that failed.
+void Proxy::forget_ended_puts() {
+  while (!puts_.empty() && puts_.front() != Completion::pending) puts_.pop_front();
+}
+
+// Nothing is lost if the other end is stopped, so what does not move counts for no more than a second.
 bool Proxy::has_pending_puts() {
   const auto lock = engine_.lock_data();
-  while (!puts_.empty() && puts_.front() != Completion::pending) puts_.pop_front();
-  return !puts_.empty();
+  forget_ended_puts();
+  const std::size_t unsent = network_ != nullptr ? channels_.rbegin()->second.transport->unsent() : 0;
+  const std::size_t before = std::exchange(unsent_, unsent);
+  if (unsent > 0 && (before == 0 || unsent < before)) last_drain_ = engine_.platform.now();
+  return !puts_.empty() || (unsent > 0 && engine_.platform.now() - last_drain_ < std::chrono::seconds(1));
 }
 
 template <class Step>
@@ -130,18 +138,10 @@ Activity Proxy::advance() {
   return most;
 }
 
-// Nothing is lost if the other end is stopped, so a connection is given no more than a second to open.
 void Proxy::hand_over() {
   if (network_ == nullptr) return;
-  const net::Time start = engine_.platform.now();
   abort_.wait().until([&] {
-    {
-      const auto lock = engine_.lock_data();
-      const bool is_connecting = channels_.rbegin()->second.transport->is_connecting();
-      if (!has_pending_puts() && (!is_connecting || engine_.platform.now() - start > std::chrono::seconds(1)))
-        return net::Poll::done;
-    }
-    return progress() ? net::Poll::busy : net::Poll::idle;
+    return !has_pending_puts() ? net::Poll::done : progress() ? net::Poll::busy : net::Poll::idle;
   });
 }
 

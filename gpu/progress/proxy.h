@@ -35,7 +35,7 @@ class Proxy final : Channel::Listener, ProgressEngine::Client {
   MemoryKey register_memory(std::span<std::byte> memory);
   void deregister_memory(MemoryKey key);
   void put(int process, const Put& put);
-  bool has_pending_puts();
+  bool has_pending_puts();  // Whose bytes are in use, or would be lost if this process ended.
 
   bool progress() { return !channels_.empty() && engine_.progress(*this); }  // Whether anything moved.
   // For the end of a call, after which its buffers are reused and its process may exit.
@@ -63,6 +63,7 @@ class Proxy final : Channel::Listener, ProgressEngine::Client {
   Activity advance() override;
   template <class Step>
   void or_fail(Step step);
+  void forget_ended_puts();
   void send_call_hashes(int process);
   void flush();
 
@@ -72,6 +73,8 @@ class Proxy final : Channel::Listener, ProgressEngine::Client {
   CallLog& log_;
   AbortState& abort_;
   std::deque<Completion> puts_;
+  std::size_t unsent_ = 0;
+  net::Time last_drain_;
   std::vector<Completion> flushes_;
   std::map<TransportKind, Opened> channels_;
   std::vector<Channel*> channel_to_;  // By process.

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 #include <map>
-#include <mutex>
 
 #include "lockstep/symmetric/heap.h"
+#include "net/this_process.h"
 #include "vocabulary/fail.h"
 
 namespace lockstep::symmetric {
@@ -63,7 +63,7 @@ class Allocator {
 
  private:
   std::size_t begin_, end_;
-  mutable std::mutex mutex_;
+  mutable net::Mutex mutex_;
   std::map<std::size_t, std::size_t> taken_;  // The bytes asked for, by offset.
   std::size_t free_bytes_;                    // Padding counts as taken.
 };

@@ -4,10 +4,10 @@
 #include <atomic>
 #include <optional>
 #include <set>
-#include <thread>
 
 #include "comm/comm_state.h"
 #include "device/stream_order.h"
+#include "net/this_process.h"
 #include "symmetric/allocator.h"
 #include "symmetric/heap_proxy.h"
 
@@ -19,7 +19,7 @@ struct TeamRequest {
   std::string action;  // "allocate 64 bytes". All must give the same.
   std::vector<StreamHandle> streams = {};
   std::vector<std::byte> parameters = {};
-  std::thread::id thread = std::this_thread::get_id();
+  net::ThreadId thread = net::this_thread_id();
   std::shared_ptr<void> result = {};
 };
 using TeamRequests = std::span<TeamRequest* const>;
@@ -89,7 +89,7 @@ class HeapState {
   void withdraw();
 
   std::optional<RmaProxy> proxy_;
-  std::mutex teams_mutex_;
+  net::Mutex teams_mutex_;
   std::set<std::pair<int, int>> taken_slots_;  // Rank and slot.
   std::uint32_t last_serial_ = 0;
 };

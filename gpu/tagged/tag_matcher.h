@@ -10,12 +10,12 @@
 #include <chrono>
 #include <deque>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <vector>
 
 #include "comm/comm_state.h"
 #include "lockstep/mailbox.h"
+#include "net/this_process.h"
 #include "observe/rank_record.h"
 #include "tagged/staging_slots.h"
 
@@ -117,7 +117,7 @@ class TagMatcher {
   bool has_lost_partner(TaggedRequest& request, bool waits_for_good);
   std::string describe_stall(const TaggedRequest& request) const;
 
-  std::mutex mutex_;
+  net::Mutex mutex_;
   net::Doorbell some_ended_;
   std::map<int, StagingSlots> staging_;  // By rank.
   std::uint64_t last_number_ = 0;
@@ -127,7 +127,7 @@ class TagMatcher {
   std::vector<TaggedRequest*> active_;                     // Those that may have something to do, and gaps.
 
   // Packets between local ranks, and those that came while the matcher was busy.
-  std::mutex backlog_mutex_;
+  net::Mutex backlog_mutex_;
   std::deque<Packet> backlog_;
 };
 

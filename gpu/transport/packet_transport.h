@@ -27,7 +27,7 @@ class PacketTransport : public Transport {
   Activity progress() final;
   bool takes_new_channels() override { return !has_failed_; }
   bool arm(net::Poller& /*poller*/) override { return false; }
-  bool is_connecting() const override { return false; }
+  std::size_t unsent() const override { return 0; }
 
  protected:
   PacketTransport(TransportKind kind, net::Platform& its_platform) : platform(its_platform), kind_(kind) {}

@@ -102,7 +102,7 @@ class ShmTransport final : public PacketTransport {
  public:
   explicit ShmTransport(net::Platform& machine)
       : PacketTransport(TransportKind::shm, machine),
-        inbox_(machine.make_shared_file(ring_offset(most_senders))),
+        inbox_(machine.make_shared_file(ring_offset(most_senders), net::SharedFile::Use::sparse)),
         index_(map_inbox<InboxIndex>(*inbox_, 0)),
         id_(machine.random() | 1) {}
 

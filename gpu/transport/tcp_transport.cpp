@@ -17,7 +17,7 @@ class TcpTransport final : public PacketTransport, net::SocketPoller::Handler {
                                                                   machine.random_token(), *this))} {}
 
   TransportAddress address() const override { return address_; }
-  bool is_connecting() const override { return poller_.holds_messages(); }
+  std::size_t unsent() const override { return poller_.held_bytes() + poller_.queued_bytes(*this); }
 
   bool arm(net::Poller& poller) override {
     poller.wake_once_for(poller_.sockets());
@@ -44,9 +44,7 @@ class TcpTransport final : public PacketTransport, net::SocketPoller::Handler {
   }
 
   bool poll() override { return poller_.poll(); }
-  bool has_queued_packets() const override {
-    return poller_.holds_messages() || poller_.queued_bytes(*this) > 0;
-  }
+  bool has_queued_packets() const override { return unsent() > 0; }
 
   void accepted(net::ConnectionId connection, std::string_view hello) override {
     Route& route = routes_[peer_on_[connection] = net::decode<Peer>(hello)];

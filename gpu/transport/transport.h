@@ -104,7 +104,8 @@ class Transport {
   virtual Activity progress() = 0;  // Moves what is queued, and delivers what has arrived.
   // Before a long sleep on `poller`. Returns whether new input will end it, or else needs no quick answer.
   virtual bool arm(net::Poller& poller) = 0;
-  virtual bool is_connecting() const = 0;  // Whether operations wait here for a connection to open.
+  // How much would be lost if this process ended now, in any unit.
+  virtual std::size_t unsent() const = 0;
 };
 
 // Why this process can't use it, or "". For shm, mpi, ucx and tcp. `mpi` is the job's, and may be null.

@@ -1,10 +1,10 @@
 // Packets over UCX, which is loaded when first asked for. A packet's tag is its sender.
+#include "net/this_process.h"
 #include "transport/packet_transport.h"
 #include "vocabulary/fail.h"
 
 #ifdef LOCKSTEP_UCX
 
-#include <dlfcn.h>
 #include <ucp/api/ucp.h>
 
 #include <deque>
@@ -14,7 +14,6 @@
 #include <utility>
 
 #include "bootstrap/launcher.h"
-#include "bootstrap/plugin.h"
 #include "net/wait.h"
 
 namespace lockstep {
@@ -28,20 +27,12 @@ namespace {
   X(ucp_tag_msg_recv_nbx) X(ucp_request_check_status) X(ucp_request_free)
 // clang-format on
 
-// A program may wrap UCX's functions, as profilers do. One that does so by wrapping dlsym learns the real
-// function from our last lookup, so that must always be the one in the library.
-void* find_symbol(void* library, const char* name) {
-  void* wrapper = dlsym(RTLD_DEFAULT, name);
-  void* own = dlsym(library, name);
-  return wrapper != nullptr ? wrapper : own;
-}
-
 struct Ucx {
   Ucx() {
-    void* library = open_library("libucp.so.0");
-#define LOCKSTEP_FIND_IN_UCX(name)                                        \
-  (name) = reinterpret_cast<decltype(name)>(find_symbol(library, #name)); \
-  if ((name) == nullptr) fail(ErrorCode::unavailable, "UCX is too old: {}", dlerror());
+    net::Platform& platform = net::this_platform();
+#define LOCKSTEP_FIND_IN_UCX(name)                                                            \
+  (name) = reinterpret_cast<decltype(name)>(platform.library_function("libucp.so.0", #name)); \
+  if ((name) == nullptr) fail(ErrorCode::unavailable, "UCX is too old: it has no {}", #name);
     LOCKSTEP_UCX_FUNCTIONS(LOCKSTEP_FIND_IN_UCX)
   }
 
@@ -51,12 +42,11 @@ struct Ucx {
 
 #define LOCKSTEP_DECLARE_IN_UCX(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
   LOCKSTEP_UCX_FUNCTIONS(LOCKSTEP_DECLARE_IN_UCX)
+  net::Mutex mutex;
+  ucp_context_h context = nullptr;  // Never closed: opening the devices is slow.
 };
 
-const Ucx& ucx() {
-  static const Ucx library;
-  return library;
-}
+Ucx& ucx() { return net::process_local<Ucx>(); }
 
 // Left to itself, UCX listens and sends on every network of the machine, a public one too.
 std::string ucx_devices(const net::Address& interface) {
@@ -74,23 +64,23 @@ std::string ucx_devices(const net::Address& interface) {
   return devices;
 }
 
-// One for the process, and never closed: opening the devices is slow.
 ucp_context_h ucx_context(net::Platform& platform) {
-  static const ucp_context_h context = [&] {
+  Ucx& api = ucx();
+  const std::lock_guard lock(api.mutex);
+  if (api.context != nullptr) return api.context;
+  ucp_config_t* config = nullptr;
+  api.check(api.ucp_config_read(nullptr, nullptr, &config), "read its settings");
+  const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> owner(config, api.ucp_config_release);
+  if (!platform.environment().has("UCX_NET_DEVICES")) {
     const std::string devices = ucx_devices(NetworkSettings::read(platform).interface);
-    ucp_config_t* config = nullptr;
-    ucx().check(ucx().ucp_config_read(nullptr, nullptr, &config), "read its settings");
-    const std::unique_ptr<ucp_config_t, void (*)(ucp_config_t*)> owner(config, ucx().ucp_config_release);
-    if (!platform.environment().has("UCX_NET_DEVICES"))
-      ucx().check(ucx().ucp_config_modify(config, "NET_DEVICES", devices.c_str()), "choose its devices");
-    const ucp_params_t parameters{.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,
-                                  .features = UCP_FEATURE_TAG,
-                                  .mt_workers_shared = 1};
-    ucp_context_h made = nullptr;
-    ucx().check(ucx().ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &parameters, config, &made), "start");
-    return made;
-  }();
-  return context;
+    api.check(api.ucp_config_modify(config, "NET_DEVICES", devices.c_str()), "choose its devices");
+  }
+  const ucp_params_t parameters{.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED,
+                                .features = UCP_FEATURE_TAG,
+                                .mt_workers_shared = 1};
+  ucp_context_h made = nullptr;
+  api.check(api.ucp_init_version(UCP_API_MAJOR, UCP_API_MINOR, &parameters, config, &made), "start");
+  return api.context = made;
 }
 
 class UcxTransport final : public PacketTransport {
@@ -113,6 +103,13 @@ class UcxTransport final : public PacketTransport {
     net::Wait{platform, std::chrono::seconds(1)}.until(
         [&] { return progress() != Activity::moved && under_way_ == 0; });
     api_.ucp_worker_destroy(worker_);
+  }
+
+  std::size_t unsent() const override {
+    std::size_t sends = 0;
+    for (auto route = routes_.begin(); under_way_ > 0 && route != routes_.end(); ++route)
+      sends += route->second.sends.size();
+    return sends;
   }
 
   TransportAddress address() const override {

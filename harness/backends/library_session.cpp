@@ -76,16 +76,7 @@ class LibrarySession final : public Session {
 
   void issue(const CaseCall& step, const Call& call, int rank, const Buffers& buffers,
              StreamHandle stream) override {
-    Communicator& communicator = communicators_[step.communicator][rank - ranks().begin];
-    if (!step.point_to_point) return communicator.submit(call, buffers, stream);
-    as_messages(
-        call, communicator.size(), rank, buffers,
-        [&](std::byte* data, std::size_t count, int peer) {
-          communicator.send(data, count, call.type, peer, stream);
-        },
-        [&](std::byte* data, std::size_t count, int peer) {
-          communicator.receive(data, count, call.type, peer, stream);
-        });
+    issue_on(communicators_[step.communicator][rank - ranks().begin], step, call, buffers, stream);
   }
 
   void group(const std::function<void()>& calls) override { lockstep::group(calls); }
@@ -121,6 +112,19 @@ class LibrarySession final : public Session {
 };
 
 }  // namespace
+
+void issue_on(Communicator& communicator, const CaseCall& step, const Call& call, const Buffers& buffers,
+              StreamHandle stream) {
+  if (!step.point_to_point) return communicator.submit(call, buffers, stream);
+  as_messages(
+      call, communicator.size(), communicator.rank(), buffers,
+      [&](std::byte* data, std::size_t count, int peer) {
+        communicator.send(data, count, call.type, peer, stream);
+      },
+      [&](std::byte* data, std::size_t count, int peer) {
+        communicator.receive(data, count, call.type, peer, stream);
+      });
+}
 
 Backend backend_of(Subject subject) {
   if (subject == Subject::cuda || subject == Subject::nccl) return Backend::cuda;

@@ -6,6 +6,7 @@
 #include "bootstrap/plugin.h"
 #include "harness/backends/launched_job.h"
 #include "harness/backends/library_session.h"
+#include "harness/backends/nccl_library.h"
 #include "harness/backends/nccl_session.h"
 #include "harness/backends/peer_session.h"
 #include "vocabulary/fail.h"
@@ -19,6 +20,21 @@ constexpr std::array every_subject = {Subject::emu,  Subject::ptx, Subject::host
 
 // Every pair of ranks has flags of its own, and every rank some resident threads.
 constexpr int max_gpu_ranks = 512;
+
+std::string why_job_cannot_run(Subject subject, const Case& test_case, const LaunchedJob* launched) {
+  if (launched != nullptr || (subject != Subject::host && !has_own_machine(subject)))
+    return "a job runs on a simulated cluster: on host, emu or ptx, and without a launcher";
+  if (subject == Subject::host && test_case.job->transport == "peer") return "the host has no transport peer";
+  if (test_case.job->api == CaseJob::Api::lockstep) return "";
+  if (subject == Subject::host) return "NCCL's calls need GPUs";
+  for (const CaseCall& step : test_case.calls) {
+    if (std::string why = why_nccl_lacks(step, nccl::version_code); !why.empty()) return why;
+    const std::string field = step.disagree ? step.disagree->field : "";
+    if (field == "algorithm" || field == "reproducible" || field == "wide_partials")
+      return "NCCL's calls have no " + field;
+  }
+  return "";
+}
 
 }  // namespace
 
@@ -62,6 +78,7 @@ std::string describe_machine(Subject subject) {
 }
 
 std::string why_unsupported(Subject subject, const Case& test_case, const LaunchedJob* launched) {
+  if (test_case.job) return why_job_cannot_run(subject, test_case, launched);
   const bool breaks = !test_case.abort_order.empty() ||
                       std::any_of(test_case.calls.begin(), test_case.calls.end(),
                                   [](const CaseCall& step) { return step.disagree.has_value(); });
@@ -77,6 +94,11 @@ const Workbench& Session::workbench() const {
   static const auto* const on_gpus =
       static_cast<const Workbench*>(plugin_symbol("workbench", "lockstep_gpu_workbench"));
   return *on_gpus;
+}
+
+std::shared_ptr<std::byte> Session::allocate(const CaseCall& /*step*/, int rank, std::size_t bytes) const {
+  const auto memory = std::make_shared<Memory>(device(rank), bytes);
+  return {memory, memory->data()};
 }
 
 void prepare_subject(Subject subject, const RunOptions& options) {

@@ -60,12 +60,19 @@ class Session {
                      StreamHandle stream) = 0;
   virtual void group(const std::function<void()>& calls) = 0;
 
+  virtual void in_threads(int threads, const std::function<void(RankRange)>& work) const {
+    for_rank_ranges(ranks(), threads, work);
+  }
+  virtual std::shared_ptr<std::byte> allocate(const CaseCall& step, int rank, std::size_t bytes) const;
+
   // The oldest launch on the call's communicator that has not been taken yet.
   virtual Launch take_launch(const CaseCall& step) = 0;
   void record_launches(bool on) { records_launches_ = on; }
   virtual void check() const = 0;
   virtual void abort(int communicator) = 0;
   virtual std::vector<std::string> transports() const = 0;
+
+  virtual bool is_of_a_job() const { return false; }
 
   // Another library is held only to what it promises itself.
   enum class Promises { own, nccl, mpi };
@@ -84,6 +91,10 @@ std::unique_ptr<Session> open_session(Subject subject, const Case& test_case, co
 emulator::Config emulator_config(const Case& test_case, const RunOptions& options);
 
 int communicator_count(const Case& test_case);
+
+// For this library.
+void issue_on(Communicator& communicator, const CaseCall& step, const Call& call, const Buffers& buffers,
+              StreamHandle stream);
 
 // Makes one rank's part of a call that only moves data, as messages.
 using PostMessage = std::function<void(std::byte* data, std::size_t count, int peer)>;

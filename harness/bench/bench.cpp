@@ -96,7 +96,7 @@ double Bench::time_plainly(const Issue& issue, const Repetition& repetition) {
 }
 
 double Bench::time_graph(const Issue& issue, const Repetition& repetition) {
-  const Graphs graphs = streams_->capture(0, [&] {
+  const Graphs graphs = streams_->capture(std::array{0}, [&] {
     for (int i = 0; i < repetition.iterations; ++i) issue(session_->ranks());
   });
   const auto launch = [&](int times) {

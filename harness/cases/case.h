@@ -9,6 +9,7 @@
 
 #include "files/json_reader.h"
 #include "files/json_writer.h"
+#include "harness/cases/job.h"
 #include "harness/cases/pattern.h"
 #include "lockstep/call.h"
 #include "lockstep/collection.h"
@@ -27,11 +28,13 @@ struct PerRank {
   std::vector<T> values;
 };
 
-// One rank gives another value for a field. Every rank must get an error that names it, and nothing is
-// written.
+// One rank gives another value for a field than the others. Every rank must get an error that names it, and
+// outside a job nothing is written.
 struct Disagreement {
   int rank;
   std::string field;
+  bool is_zero = false;    // The other value, of a count.
+  bool by_others = false;  // It is they who give the other value.
 };
 
 struct CaseCall {
@@ -50,11 +53,17 @@ struct CaseCall {
 
   int stream = 0;
   int communicator = 0;
-  std::optional<int> group;  // Neighbours with one number are made in one group.
+  std::optional<int> group;    // Neighbours with one number are made in one group.
+  std::optional<int> capture;  // Likewise in one graph.
   int graph_replays = 0;
   bool in_stream = false;       // Its stream writes its inputs just before, and takes its results just after.
   bool point_to_point = false;  // As grouped sends and receives.
   std::optional<Disagreement> disagree;
+
+  // Only in a job.
+  std::optional<Regroup> before;
+  bool is_tagged = false;      // As a Mailbox's sends and receives.
+  bool is_registered = false;  // Its buffers are in RegisteredMemory.
 };
 
 struct Delay {
@@ -87,6 +96,7 @@ struct Case {
   std::vector<Delay> delays;
   std::vector<int>
       abort_order;  // After the calls, these communicators are left stuck, then aborted in this order.
+  std::optional<CaseJob> job;
 };
 
 inline constexpr int case_version = 1;
@@ -102,10 +112,15 @@ Json case_to_json(const Case& test_case);
 // Whether a case may give the call `point_to_point`, and which fields it may disagree on.
 bool can_be_messages(Collective collective);
 std::vector<std::string> disagreeable_fields(const Call& call, int ranks);
-Call disagreeing_call(Call call, const std::string& field, int ranks);
+bool can_be_registered(const CaseCall& step);  // Whether all ranks have buffers of one size and offset.
+Call call_by(const CaseCall& step, int rank, int ranks);  // With its part in any disagreement.
 
 // One past the last call of the group, or the lone call, that begins at `first`.
 std::size_t group_end(const Case& test_case, std::size_t first);
+std::size_t graph_end(const Case& test_case, std::size_t first);  // Likewise, of a capture or else a group.
+
+// The case for some of its ranks, in the order given. It is no job. Listed inputs give way to random ones.
+Case restricted_to(Case test_case, std::span<const int> ranks);
 
 // Each rank's GPU: spread evenly over the topology's nodes, and round their GPUs.
 std::vector<int> place_ranks(const Case& test_case);

@@ -88,12 +88,14 @@ Bytes read_elements(const std::vector<JsonField>& items, Type type) {
 
 void read_inputs(const JsonField& field, int ranks, CaseCall& result) {
   if (field.is_string()) {
-    for (const Pattern pattern : {Pattern::random, Pattern::ramp, Pattern::whole, Pattern::hostile}) {
+    for (const Pattern pattern :
+         {Pattern::random, Pattern::ramp, Pattern::whole, Pattern::hostile, Pattern::large}) {
       result.pattern = pattern;
       if (same_name(field.string(), name(pattern))) return;
     }
-    field.refuse(fmt::format("unknown inputs {}; use random, ramp, whole, hostile, or a list for each rank",
-                             quote(field.string())));
+    field.refuse(
+        fmt::format("unknown inputs {}; use random, ramp, whole, hostile, large, or a list for each rank",
+                    quote(field.string())));
   }
   result.pattern = Pattern::listed;
   for (const JsonField& row : one_a_rank(field, ranks)) {
@@ -148,7 +150,9 @@ void read_manner(const JsonField& object, int ranks, CaseCall& result) {
   read(object, "stream", result.stream, 0, max_streams - 1);
   read(object, "communicator", result.communicator, 0, max_streams - 1);
   if (const auto field = object.find("group")) result.group = number(*field, 0, INT_MAX);
+  if (const auto field = object.find("capture")) result.capture = number(*field, 0, INT_MAX);
   read(object, "graph_replays", result.graph_replays, 0, max_graph_replays);
+  if (result.capture && result.graph_replays == 0) object["capture"].refuse("it needs graph_replays");
   read(object, "in_stream", result.in_stream);
   read(object, "point_to_point", result.point_to_point);
   if (result.point_to_point && (!can_be_messages(result.call.collective) || !result.call.algorithm.empty())) {
@@ -156,8 +160,12 @@ void read_manner(const JsonField& object, int ranks, CaseCall& result) {
   }
   const auto field = object.find("disagree");
   if (!field) return;
-  field->allow_only({"rank", "field"});
+  field->allow_only({"rank", "field", "zero", "others"});
   result.disagree = {number((*field)["rank"], 0, ranks - 1), (*field)["field"].string()};
+  read(*field, "zero", result.disagree->is_zero);
+  read(*field, "others", result.disagree->by_others);
+  if (result.disagree->is_zero && result.disagree->field != "count")
+    (*field)["zero"].refuse("it is for the field count");
   const std::vector<std::string> fields = disagreeable_fields(result.call, ranks);
   if (fields.empty() || result.group || result.graph_replays > 0 || result.point_to_point ||
       !result.expect_crc32.empty()) {
@@ -167,16 +175,32 @@ void read_manner(const JsonField& object, int ranks, CaseCall& result) {
     (*field)["field"].refuse("use one of " + join(fields));
 }
 
+void read_job_keys(const JsonField& object, int ranks, CaseCall& result) {
+  if (const auto field = object.find("before")) result.before = regroup_from_json(*field, ranks);
+  read(object, "tagged", result.is_tagged);
+  read(object, "registered", result.is_registered);
+  if (result.is_tagged && (!result.point_to_point || result.graph_replays > 0))
+    object["tagged"].refuse("it is for calls that are point_to_point, and in no graph");
+  if (result.is_registered && !can_be_registered(result))
+    object["registered"].refuse("it is for calls in which all ranks have buffers of one size, placed alike");
+}
+
 CaseCall read_call(const JsonField& object, int ranks) {
-  object.allow_only(
-      {"collective",   "type",           "op",           "count",  "counts",        "root",
-       "shift",        "algorithm",      "reproducible", "inputs", "seed",          "first_index",
-       "scalars",      "device_scalars", "in_place",     "offset", "output_offset", "unused_buffers",
-       "expect_crc32", "stream",         "communicator", "group",  "graph_replays", "point_to_point",
-       "disagree",     "in_stream",      "wide_partials"});
+  object.allow_only({"collective",   "type",           "op",
+                     "count",        "counts",         "root",
+                     "shift",        "algorithm",      "reproducible",
+                     "inputs",       "seed",           "first_index",
+                     "scalars",      "device_scalars", "in_place",
+                     "offset",       "output_offset",  "unused_buffers",
+                     "expect_crc32", "stream",         "communicator",
+                     "group",        "graph_replays",  "point_to_point",
+                     "disagree",     "in_stream",      "wide_partials",
+                     "capture",      "before",         "tagged",
+                     "registered"});
   CaseCall result{read_signature(object, ranks)};
   read_data(object, ranks, result);
   read_manner(object, ranks, result);
+  read_job_keys(object, ranks, result);
   return result;
 }
 
@@ -230,13 +254,26 @@ void check_groups(const Case& result, const std::vector<JsonField>& calls) {
   for (std::size_t i = 1; i < calls.size(); ++i) {
     const CaseCall& before = result.calls[i - 1];
     const CaseCall& call = result.calls[i];
-    if (!call.group || call.group != before.group) continue;
-    if (call.graph_replays != before.graph_replays ||
-        (call.graph_replays > 0 && call.stream != before.stream)) {
+    const bool is_grouped = call.group && call.group == before.group;
+    if (!is_grouped && (!call.capture || call.capture != before.capture)) continue;
+    if (call.graph_replays != before.graph_replays || call.capture != before.capture)
       calls[i].refuse(
-          "a group is captured whole, so its calls need the same graph_replays, and then the same stream");
-    }
+          "a group or a capture is captured whole, so its calls need the same graph_replays and capture");
+    if (call.before) calls[i]["before"].refuse("it can't come inside a group or a capture");
   }
+}
+
+void read_job(const JsonField& root, Case& result) {
+  const auto field = root.find("job");
+  const auto needs_job = [](const CaseCall& step) {
+    return step.before || step.is_tagged || step.is_registered;
+  };
+  if (!field && std::ranges::any_of(result.calls, needs_job))
+    root["calls"].refuse("before, tagged and registered are for the calls of a job");
+  if (!field) return;
+  if (result.topology || !result.abort_order.empty() || result.settings.own_scratch)
+    field->refuse("a job has no topology, abort_order or own_scratch");
+  result.job = job_from_json(*field, result);
 }
 
 }  // namespace
@@ -244,7 +281,7 @@ void check_groups(const Case& result, const std::vector<JsonField>& calls) {
 Case case_from_json(const JsonField& root) {
   root.version(case_version);
   root.allow_only({"version", "note", "ranks", "seed", "calls", "topology", "nodes", "settings", "delays",
-                   "abort_order"});
+                   "abort_order", "job"});
   Case result;
   result.ranks = number(root["ranks"], 1, max_ranks);
   if (const auto field = root.find("note")) result.note = field->string();
@@ -268,6 +305,7 @@ Case case_from_json(const JsonField& root) {
       item.refuse("it is listed twice");
     result.abort_order.push_back(communicator);
   }
+  read_job(root, result);
   return result;
 }
 

@@ -54,6 +54,7 @@ void write_signature(Json& object, const Call& call, int ranks) {
 
 Json call_to_json(const CaseCall& step, int ranks) {
   Json object = Json::object();
+  if (step.before) object.set("before", to_json(*step.before));
   write_signature(object, step.call, ranks);
   Json inputs = Json::list(), scalars = Json::list(), crcs = Json::list();
   for (const Bytes& input : step.inputs) inputs.push(elements_to_json(step.call.type, input, true));
@@ -72,12 +73,18 @@ Json call_to_json(const CaseCall& step, int ranks) {
   set_unless(object, "stream", step.stream, 0);
   set_unless(object, "communicator", step.communicator, 0);
   if (step.group) object.set("group", step.group);
+  if (step.capture) object.set("capture", step.capture);
   set_unless(object, "graph_replays", step.graph_replays, 0);
   set_unless(object, "in_stream", step.in_stream, false);
   set_unless(object, "point_to_point", step.point_to_point, false);
-  if (step.disagree)
-    object.set("disagree",
-               Json::object().set("rank", step.disagree->rank).set("field", step.disagree->field));
+  set_unless(object, "tagged", step.is_tagged, false);
+  set_unless(object, "registered", step.is_registered, false);
+  if (step.disagree) {
+    Json disagree = Json::object().set("rank", step.disagree->rank).set("field", step.disagree->field);
+    set_unless(disagree, "zero", step.disagree->is_zero, false);
+    set_unless(disagree, "others", step.disagree->by_others, false);
+    object.set("disagree", disagree);
+  }
   set_unless_empty(object, "expect_crc32", crcs);
   return object;
 }
@@ -125,6 +132,7 @@ Json case_to_json(const Case& test_case) {
   root.set("ranks", test_case.ranks).set("seed", test_case.seed);
   if (test_case.topology) write_topology(root, *test_case.topology);
   set_unless_empty(root, "settings", settings_to_json(test_case.settings));
+  if (test_case.job) root.set("job", to_json(*test_case.job));
   for (const CaseCall& call : test_case.calls) calls.push(call_to_json(call, test_case.ranks));
   root.set("calls", calls);
   for (const Delay& delay : test_case.delays)

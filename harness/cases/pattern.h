@@ -15,6 +15,7 @@ enum class Pattern : std::uint8_t {
   hostile,   // NaN, zeros, subnormals, extremes and values that look like flags, among random ones.
   listed,    // Given in the case.
   constant,  // Every byte is the seed's lowest.
+  large,     // Mostly of one sign, and so large that their sum is near overflow, on either side.
 };
 
 struct Generator {
@@ -27,6 +28,7 @@ struct Generator {
     const std::uint64_t bits = mix(mix(seed + 0x632be59bd9b4e019U * rank) + index);
     if (type == Type::boolean) return thinned(bits) & 1;
     if (pattern == Pattern::whole) return number(whole(bits));
+    if (pattern == Pattern::large) return large(bits);
     if (pattern == Pattern::hostile && bits % 4 != 0) return hostile(bits >> 2);
     if (!reduces) return bits;
     return fraction_bits() == 0 ? thinned(bits) : ordinary_float(bits);
@@ -96,6 +98,19 @@ struct Generator {
     const int exact_up_to = fraction_bits() == 0 || fraction_bits() > 10 ? 2048 : 2 << fraction_bits();
     if (exact_up_to >= ranks) return sign * static_cast<int>(bits % (exact_up_to / ranks + 1));
     return static_cast<int>(bits % (2 * static_cast<std::uint64_t>(ranks))) < exact_up_to ? sign : 0;
+  }
+
+  LOCKSTEP_DEVICE std::uint64_t large(std::uint64_t bits) const {
+    int most_halvings = 1;
+    while (1 << most_halvings < 2 * ranks && most_halvings < 6) ++most_halvings;
+    const std::uint64_t choice = mix(bits), halvings = choice % (most_halvings + 1);
+    const bool is_negative = ((choice >> 8) % 8 == 0) != (seed % 4 == 0);
+    if (fraction_bits() == 0) {
+      const std::uint64_t magnitude = (sign_bit() - 1 - bits % (sign_bit() / 4)) >> halvings;
+      return is_negative ? ~magnitude : magnitude;
+    }
+    const std::uint64_t exponent = sign_bit() - (2 + halvings) * lowest_exponent_bit();
+    return (is_negative ? sign_bit() : 0) | exponent | (bits & (lowest_exponent_bit() - 1));
   }
 
   LOCKSTEP_DEVICE std::uint64_t hostile(std::uint64_t bits) const {

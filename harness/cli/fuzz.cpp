@@ -7,6 +7,7 @@
 #include "fuzz/corpus.h"
 #include "fuzz/hunt.h"
 #include "fuzz/launched.h"
+#include "fuzz/line_coverage.h"
 #include "fuzz/process.h"
 #include "fuzz/summary.h"
 #include "vocabulary/fail.h"
@@ -58,8 +59,6 @@ fuzz::SearchOptions search_options(const Arguments& arguments) {
 
 fuzz::WorkerCommand worker_command() { return {{fuzz::own_executable(), "fuzz", "--worker"}}; }
 
-fuzz::Check new_worker() { return fuzz::check_by_worker(worker_command()); }
-
 fuzz::Tally replay_programs(const Arguments& arguments, const std::vector<harness::Subject>& subjects,
                             const fuzz::Check& check) {
   std::vector<fuzz::Finding> programs;
@@ -86,7 +85,9 @@ fuzz::Tally replay_programs(const Arguments& arguments, const std::vector<harnes
 }
 
 // Nothing for a process that leaves the verdict to the first.
-std::optional<fuzz::Tally> check_programs(const Arguments& arguments, const fuzz::Scope& scope) {
+std::optional<fuzz::Tally> check_programs(const Arguments& arguments, const fuzz::Scope& scope,
+                                          const fuzz::WorkerCommand& worker) {
+  const auto new_worker = [&] { return fuzz::check_by_worker(worker); };
   const bool replays = arguments.has("--replay") || arguments.has("--program");
   fuzz::SearchOptions options = search_options(arguments);
   Progress progress;
@@ -138,8 +139,15 @@ ExitStatus run_fuzzer(const Arguments& arguments) {
   }
   const fuzz::Scope scope = fuzz_scope(arguments);
   fuzz::stop_on_interrupt();
-  if (arguments.has("--mutants") || arguments.has("--mutant")) return hunt_mutants(arguments, scope);
-  const std::optional<fuzz::Tally> result = check_programs(arguments, scope);
+  const bool hunts = arguments.has("--mutants") || arguments.has("--mutant");
+  if (arguments.has("--coverage") &&
+      (hunts || arguments.processes() > 1 || scope.options.launched != nullptr))
+    refuse("--coverage goes with neither the mutants nor a launcher");
+  if (hunts) return hunt_mutants(arguments, scope);
+  std::optional<fuzz::LineCoverage> coverage;
+  if (arguments.has("--coverage")) coverage.emplace();
+  const std::optional<fuzz::Tally> result =
+      check_programs(arguments, scope, coverage ? coverage->counted(worker_command()) : worker_command());
   if (!result) return agreed;
   const fuzz::Tally& tally = *result;
   if (tally.cases == 0 && !fuzz::interrupted)
@@ -149,43 +157,51 @@ ExitStatus run_fuzzer(const Arguments& arguments) {
   for (const harness::Subject subject : scope.subjects) {
     if (is_emulated(subject)) emulated.push(Json(name(subject)));
   }
-  arguments.print(tally_to_json(tally, arguments.program)
-                      .set("processes", arguments.processes())
-                      .set("emulated", emulated),
-                  harness::emulation_notes(scope.subjects) + tally_to_text(tally, arguments.program));
+  Json json = tally_to_json(tally, arguments.program)
+                  .set("processes", arguments.processes())
+                  .set("emulated", emulated);
+  std::string text = harness::emulation_notes(scope.subjects);
+  if (coverage) {
+    const fuzz::LineCoverage::Files files = coverage->read();
+    json.set("lines", fuzz::LineCoverage::to_json(files));
+    text += fuzz::LineCoverage::to_text(files);
+  }
+  arguments.print(json, text + tally_to_text(tally, arguments.program));
   return tally.findings.empty() ? agreed : found_fault;
 }
 
 }  // namespace
 
 Command fuzz_command() {
-  return {"fuzz",
-          "Generate whole programs, check them, and shrink those that fail",
-          {{"--time", "Stop after so many seconds (default: 30, unless --cases is given)"},
-           {"--cases", "Stop after so many programs"},
-           {"--max-failures", "Stop after so many have failed (default: 5)"},
-           {"--jobs", "Worker processes (default: one for each core, or one under a launcher)"},
-           {"--together", "Under a launcher, spread each program's ranks over the processes", Flag::toggle},
-           {"--corpus", "Where findings go (default: fuzz/corpus if it is there, else lockstep-corpus)"},
-           {"--replay", "Check this saved finding, or all in this folder, and generate nothing"},
-           {"--program", "The same for a finding's text"},
-           {"--mutants", "Hunt the planted bugs, which are built on first use", Flag::toggle},
-           {"--mutant", "Comma list: hunt just these"},
-           {"--family", "Comma list of the kinds of program (default: all)"},
-           {"--collective", "Comma list (default: all)"},
-           {"--type", "Comma list (default: all)"},
-           {"--op", "Comma list (default: all)"},
-           {"--ranks", "Comma list, with ranges (default: drawn from 1-18)"},
-           {"--count", "Comma list of elements in a block (default: drawn near every threshold)"},
-           {"--algorithm", "Comma list of names and plan files (default: any)"},
-           backend_flag,
-           seed_flag,
-           topology_flag,
-           nodes_flag,
-           gpu_flag,
-           {"--worker", "What the fuzzer starts its own workers with", Flag::toggle}},
-          run_fuzzer,
-          true};
+  return {
+      "fuzz",
+      "Generate whole programs, check them, and shrink those that fail",
+      {{"--time", "Stop after so many seconds (default: 30, unless --cases is given)"},
+       {"--cases", "Stop after so many programs"},
+       {"--max-failures", "Stop after so many have failed (default: 5)"},
+       {"--jobs", "Worker processes (default: one for each core, or one under a launcher)"},
+       {"--together", "Under a launcher, spread each program's ranks over the processes", Flag::toggle},
+       {"--corpus", "Where findings go (default: fuzz/corpus if it is there, else lockstep-corpus)"},
+       {"--replay", "Check this saved finding, or all in this folder, and generate nothing"},
+       {"--program", "The same for a finding's text"},
+       {"--coverage", "Vary the programs that take new edges, and report the lines reached", Flag::toggle},
+       {"--mutants", "Hunt the planted bugs, which are built on first use", Flag::toggle},
+       {"--mutant", "Comma list: hunt just these"},
+       {"--family", "Comma list of the kinds of program (default: all)"},
+       {"--collective", "Comma list (default: all)"},
+       {"--type", "Comma list (default: all)"},
+       {"--op", "Comma list (default: all)"},
+       {"--ranks", "Comma list, with ranges (default: drawn from 1-18)"},
+       {"--count", "Comma list of elements in a block (default: drawn near every threshold)"},
+       {"--algorithm", "Comma list of names and plan files (default: any)"},
+       backend_flag,
+       seed_flag,
+       topology_flag,
+       nodes_flag,
+       gpu_flag,
+       {"--worker", "What the fuzzer starts its own workers with", Flag::toggle}},
+      run_fuzzer,
+      true};
 }
 
 }  // namespace lockstep::cli

@@ -2,6 +2,7 @@
 #include "cli/common_flags.h"
 #include "files/text_file.h"
 #include "harness/backends/launched_job.h"
+#include "harness/jobs/job_run.h"
 #include "harness/reports/report.h"
 #include "vocabulary/fail.h"
 
@@ -44,7 +45,11 @@ ExitStatus run(const Arguments& arguments) {
   const std::optional<OutputFile> out = arguments.output("--out");
   RunOptions options = options_from(arguments);
   const Case test_case = case_from(arguments, options);
-  const std::vector<Subject> subjects = subjects_from(arguments);
+  const std::vector<Subject> subjects = subjects_from(arguments, [&] {
+    if (!test_case.job) return usual_subjects(false);
+    const bool suits_host = why_unsupported(Subject::host, test_case).empty();
+    return suits_host ? std::vector{Subject::emu, Subject::host} : std::vector{Subject::emu};
+  });
   Expectations expectations(test_case);
   for (const Subject subject : subjects) {
     const std::string why = why_unsupported(subject, test_case, options.launched);
@@ -61,7 +66,8 @@ ExitStatus run(const Arguments& arguments) {
   Json results = Json::list();
   std::string text;
   for (const Subject subject : subjects) {
-    Outcome outcome = run_case(test_case, subject, expectations, options);
+    Outcome outcome = test_case.job ? run_job(test_case, subject, options, arguments.has("--events"))
+                                    : run_case(test_case, subject, expectations, options);
     add_virtual_times(test_case, outcome);
     results.push(outcome_to_json(test_case, outcome));
     text += outcome_to_text(test_case, outcome);
@@ -91,6 +97,7 @@ Command run_command() {
            {"--out", "Save the result here, for `lockstep compare`"},
            {"--algorithm", "A name or a plan file, for every call"},
            {"--explain", "Say why each algorithm was chosen", Flag::toggle},
+           {"--events", "For a job: list all that happened on its cluster", Flag::toggle},
            {"--seed", "In place of the case's"},
            backend_flag,
            topology_flag,

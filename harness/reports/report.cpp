@@ -80,6 +80,7 @@ Json outcome_to_json(const Case& test_case, const Outcome& outcome) {
       .set("machine", describe_machine(outcome.subject))
       .set("emulated", is_emulated(outcome.subject))
       .set("ok", outcome.failure.empty());
+  if (!outcome.story.empty()) result.set("story", outcome.story);
   return result.set("transports", outcome.transports).set("calls", calls);
 }
 
@@ -90,7 +91,8 @@ std::string outcome_to_text(const Case& test_case, const Outcome& outcome) {
   for (std::size_t i = 0; i < outcome.calls.size(); ++i) {
     const CallOutcome& call = outcome.calls[i];
     std::vector<std::string> times;
-    if (!is_emulated(outcome.subject)) times.push_back(fmt::format("{:.1f} us measured", call.measured_us));
+    if (!test_case.job && !is_emulated(outcome.subject))
+      times.push_back(fmt::format("{:.1f} us measured", call.measured_us));
     if (call.virtual_us) times.push_back(fmt::format("{:.1f} us virtual", *call.virtual_us));
     text += fmt::format("  {} by {}: {}\n    CRC-32 {}\n", describe_call(test_case, i), call.launch.algorithm,
                         join(times), describe_crcs(call.judgement.crc32));
@@ -98,7 +100,7 @@ std::string outcome_to_text(const Case& test_case, const Outcome& outcome) {
       if (!line.empty()) text += fmt::format("    {}\n", line);
     }
   }
-  return text;
+  return text + outcome.story;
 }
 
 Json findings_to_json(std::span<const Finding> findings) {

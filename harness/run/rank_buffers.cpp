@@ -13,7 +13,8 @@ constexpr std::size_t guard_bytes = 128;
 }  // namespace
 
 RankBuffers::RankBuffers(const Session& session, const Expected& expected, int rank, bool guards)
-    : device_(session.device(rank)),
+    : session_(session),
+      device_(session.device(rank)),
       workbench_(session.workbench()),
       expected_(expected),
       rank_(rank),
@@ -59,8 +60,9 @@ std::byte* RankBuffers::add_area(std::size_t offset_elements, std::size_t bytes,
   if (bytes == 0 && !expected_.step.unused_buffers) return nullptr;
   const std::size_t margin = guards || bytes == 0 ? guard_bytes : 0;
   const std::size_t begin = margin + offset_elements * element_bytes_;
-  const Memory& memory =
-      areas_.emplace_back(Area{Memory(device_, begin + bytes + margin), begin, bytes}).memory;
+  const std::shared_ptr<std::byte> owner = session_.allocate(expected_.step, rank_, begin + bytes + margin);
+  const std::span memory(owner.get(), begin + bytes + margin);
+  areas_.push_back({owner, memory, begin, bytes});
   device_.fill(memory.data(), std::byte{guard_byte}, memory.size());
   device_.fill(memory.data() + begin, std::byte{poison_byte}, bytes);
   return memory.data() + begin;

@@ -29,7 +29,8 @@ class RankBuffers {
 
  private:
   struct Area {
-    Memory memory;
+    std::shared_ptr<std::byte> owner;
+    std::span<std::byte> memory;
     std::size_t begin;  // Of the data.
     std::size_t size;
   };
@@ -40,6 +41,7 @@ class RankBuffers {
   std::size_t first_difference(std::span<const std::byte> bytes, std::span<const std::byte> wanted) const;
   std::string input_damage(std::size_t begin, std::size_t end) const;
 
+  const Session& session_;
   const Device& device_;
   const Workbench& workbench_;
   const Expected& expected_;

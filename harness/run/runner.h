@@ -7,24 +7,10 @@
 #include <vector>
 
 #include "harness/backends/subject.h"
+#include "harness/run/case_run.h"
 #include "harness/run/judge.h"
 
 namespace lockstep::harness {
-
-struct CallOutcome {
-  Launch launch;
-  double measured_us = 0;  // The slowest rank's, by the backend's own events. For a group, the whole group's.
-  std::optional<double> virtual_us;  // Set by add_virtual_times.
-  Judgement judgement;
-};
-
-struct Outcome {
-  Subject subject;
-  std::vector<std::string> transports;
-  std::vector<CallOutcome> calls;  // Empty if the run broke off.
-  std::string failure;             // The first, or "".
-  emulator::Counters counters;     // For `emu`.
-};
 
 // A case that the subject refuses as bad input, or has no memory for, is an Error. Anything else that goes
 // wrong is a failure of the subject.
@@ -35,8 +21,5 @@ Outcome run_case(const Case& test_case, Subject subject, Expectations& expectati
 // refused for want of it. It returns nothing, and sets `why_not`, if no algorithm will do even so.
 std::optional<Outcome> run_with_room(Case& test_case, const std::function<Outcome()>& run,
                                      std::string& why_not);
-
-// "call 2 (all_reduce f32 sum count 9)"
-std::string describe_call(const Case& test_case, std::size_t index);
 
 }  // namespace lockstep::harness

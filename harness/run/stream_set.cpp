@@ -20,37 +20,41 @@ StreamSet::StreamSet(const Session& session, int streams_each) : streams_each_(s
             }};
 }
 
-const Stream& StreamSet::lead_stream(std::size_t index, int stream) const {
-  return of(leads_.all()[index / streams_each_], stream);
-}
-
-Graphs StreamSet::capture(int stream, const std::function<void()>& calls) const {
+Graphs StreamSet::capture(std::span<const int> used, const std::function<void()>& calls) const {
   const RankRange ranks = leads_.ranks();
   for (int rank = ranks.begin; rank < ranks.end; ++rank) {
-    rank == leads_[rank] ? of(rank, stream).begin_capture()
-                         : order(of(leads_[rank], stream), of(rank, stream));
+    if (rank == leads_[rank]) of(rank, used[0]).begin_capture();
   }
+  scatter(used);
   std::exception_ptr failure;
   try {
     calls();
   } catch (...) {
     failure = std::current_exception();
   }
-  for (int rank = ranks.begin; rank < ranks.end; ++rank) order(of(rank, stream), of(leads_[rank], stream));
+  gather(used);
   Graphs graphs;
   for (int rank = ranks.begin; rank < ranks.end; ++rank) {
-    if (rank == leads_[rank]) graphs.emplace(rank, of(rank, stream).end_capture());
+    try {
+      if (rank == leads_[rank]) graphs.emplace(rank, of(rank, used[0]).end_capture());
+    } catch (const Error&) {
+      if (!failure) failure = std::current_exception();
+    }
   }
   if (failure) std::rethrow_exception(failure);
   return graphs;
 }
 
-void StreamSet::gather(int stream) const {
-  for (std::size_t i = 0; i < streams_.size(); ++i) order(streams_[i], lead_stream(i, stream));
+void StreamSet::gather(std::span<const int> used) const {
+  for (int rank = leads_.ranks().begin; rank < leads_.ranks().end; ++rank) {
+    for (const int stream : used) order(of(rank, stream), of(leads_[rank], used[0]));
+  }
 }
 
-void StreamSet::scatter(int stream) const {
-  for (std::size_t i = 0; i < streams_.size(); ++i) order(lead_stream(i, stream), streams_[i]);
+void StreamSet::scatter(std::span<const int> used) const {
+  for (int rank = leads_.ranks().begin; rank < leads_.ranks().end; ++rank) {
+    for (const int stream : used) order(of(leads_[rank], used[0]), of(rank, stream));
+  }
 }
 
 void StreamSet::synchronize() const {

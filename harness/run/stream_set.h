@@ -21,18 +21,15 @@ class StreamSet {
   }
   int lead_of(int rank) const { return leads_[rank]; }  // The first rank on its device.
 
-  // Ranks that share a GPU are forked from its lead.
-  Graphs capture(int stream, const std::function<void()>& calls) const;
-
-  // Makes each lead's stream wait for all streams of its device, and the reverse.
-  void gather(int stream) const;
-  void scatter(int stream) const;
+  // On each GPU, the `used` streams of all its ranks are forked from its lead's first one.
+  Graphs capture(std::span<const int> used, const std::function<void()>& calls) const;
+  // Makes that stream wait for the others, and the reverse.
+  void gather(std::span<const int> used) const;
+  void scatter(std::span<const int> used) const;
 
   void synchronize() const;
 
  private:
-  const Stream& lead_stream(std::size_t index, int stream) const;
-
   std::size_t streams_each_;
   std::vector<Stream> streams_;
   ByRank<int> leads_;

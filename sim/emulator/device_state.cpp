@@ -13,8 +13,8 @@ std::uint32_t share_of(const Task& kernel) { return whole_multiprocessor / kerne
 
 }  // namespace
 
-DeviceState::DeviceState(int devices, int multiprocessors, int hardware_queues)
-    : peers(devices), queues(hardware_queues), room_(multiprocessors, whole_multiprocessor) {}
+DeviceState::DeviceState(int multiprocessors, int hardware_queues)
+    : queues(hardware_queues), room_(multiprocessors, whole_multiprocessor) {}
 
 bool DeviceState::holds_whole(const Task& kernel) const {
   std::uint64_t blocks = 0;

@@ -11,7 +11,7 @@
 namespace lockstep::emulator {
 
 struct DeviceState {
-  DeviceState(int devices, int multiprocessors, int hardware_queues);
+  DeviceState(int multiprocessors, int hardware_queues);
 
   // A block takes the share of a multiprocessor that its kernel's occupancy leaves to each.
   bool holds_whole(const Task& kernel) const;
@@ -21,6 +21,7 @@ struct DeviceState {
   std::string describe_waiting() const;  // Lines for a deadlock's report.
 
   bool slow = false;
+  bool is_halted = false;  // Its process has ended, and none of its work goes on.
   std::vector<bool> peers;
   std::vector<Job*> launching;  // Kernels with blocks yet to start.
   // Jobs that have not started. Each waits for those ahead of it to start, whatever their streams.

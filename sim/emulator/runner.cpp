@@ -6,6 +6,7 @@
 #include <thread>
 #include <utility>
 
+#include "emulator/host_thread.h"
 #include "emulator/state.h"
 
 namespace lockstep::emulator {
@@ -19,13 +20,10 @@ constexpr std::chrono::nanoseconds longest_nap = std::chrono::milliseconds(1);
 constexpr std::chrono::nanoseconds clock_watchers_wake_every = std::chrono::milliseconds(10);
 constexpr std::chrono::nanoseconds longest_absence = std::chrono::seconds(1);
 
-thread_local bool runs_host_function = false;
-
 }  // namespace
 
-bool Runner::in_host_function() { return runs_host_function; }
-
 bool Runner::is_needed() const {
+  if (is_in_cluster) return false;
   return config_.free_running || scheduler_.arena.is_shared() || scheduler_.host_jobs > 0 ||
          (is_left_alone_ && scheduler_.jobs_in_hand() > 0);
 }
@@ -49,6 +47,7 @@ void Runner::spawn(Body body) {
 }
 
 void Runner::stir() {
+  if (is_in_cluster) return;
   scheduler_.free_running = is_needed();
   if (scheduler_.failure) news_.notify_all();
   if (running_) {
@@ -106,7 +105,7 @@ void Runner::after_fork() {
 void Runner::call_host(Job& job) {
   scheduler_.host_has_seen(job);
   spawn([this, &job] {
-    runs_host_function = true;
+    HostThread::current().runs_host_function = true;
     job.task.host_function(job.task.host_argument);
     const auto held = State::lock();
     scheduler_.end_host_job(job);

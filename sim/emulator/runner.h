@@ -24,9 +24,8 @@ class Runner {
   void stop(std::unique_lock<std::mutex>& held);
   void after_fork();  // In the child, which has none of its threads.
 
-  static bool in_host_function();
-
   int hosts_waiting = 0;
+  bool is_in_cluster = false;  // Which runs the machine in its own time.
 
  private:
   void run();

@@ -36,13 +36,20 @@ Scheduler::Scheduler(const Config& config)
       longest_turn_(random.pick({1U, 4U, 16U, 64U, 1024U})),
       slow_block_odds_(random.pick({0U, 0U, 2U, 8U})),
       slow_thread_odds_(random.pick({0U, 0U, 3U, 16U})),
-      devices_(config.devices,
-               {config.devices, shape.multiprocessors, model != nullptr ? config.hardware_queues : 0}) {
-  const std::uint32_t slow_device_odds = random.pick({0U, 2U, 4U});
-  for (DeviceState& device : devices_) device.slow = random.one_in(slow_device_odds);
+      slow_device_odds_(random.pick({0U, 2U, 4U})),
+      hardware_queues_(model != nullptr ? config.hardware_queues : 0) {
   // A model has thousands of warps, each of which would have left the cache between its turns.
   if (model != nullptr) longest_turn_ *= 16;
   split_odds = Random(config.seed).pick({0U, 0U, 64U, 1024U}) * (model != nullptr ? 16 : 1);
+}
+
+void Scheduler::add_device() {
+  devices_.emplace_back(shape.multiprocessors, hardware_queues_).slow = random.one_in(slow_device_odds_);
+}
+
+void Scheduler::enable_peer(int device, int owner) {
+  devices_[device].peers.resize(devices_.size());
+  devices_[device].peers[owner] = true;
 }
 
 std::byte* Scheduler::allocate(std::size_t bytes, Allocation::Kind kind, int device) {
@@ -133,6 +140,7 @@ Jobs Scheduler::running_kernels(int device) const {
 void Scheduler::make_ready(Job& job) { ready_[devices_[job.task.device].slow ? 1 : 0].push_back(&job); }
 
 void Scheduler::start(Job& job) {
+  if (is_halted(job.task.device)) return;
   ++progress;
   if (job.queue != no_queue) {
     std::deque<Job*>& waiting = devices_[job.task.device].queues[job.queue];

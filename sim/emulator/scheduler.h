@@ -30,7 +30,7 @@ class Scheduler {
   explicit Scheduler(const Config& config);
 
   std::shared_ptr<Job> submit(Task task, const Jobs& before, int queue = no_queue);
-  int hardware_queues() const { return static_cast<int>(devices_[0].queues.size()); }
+  int hardware_queues() const { return hardware_queues_; }
   void host_has_seen(const Job& job) { host_learns(job.clock); }
   Jobs unfinished_jobs(int device) const;
   Jobs running_kernels(int device) const;
@@ -48,8 +48,16 @@ class Scheduler {
   std::byte* allocate(std::size_t bytes, Allocation::Kind kind, int device);
   std::byte* allocate_variable(std::size_t bytes, int device, bool is_constant);  // A module's, zeroed.
   void release(const Allocation& allocation);
-  bool may_reach(int device, int owner) const { return device == owner || devices_[device].peers[owner]; }
-  void enable_peer(int device, int owner) { devices_[device].peers[owner] = true; }
+  bool may_reach(int device, int owner) const {
+    const std::vector<bool>& peers = devices_[device].peers;
+    return device == owner || (owner < peers.size() && peers[owner]);
+  }
+  void enable_peer(int device, int owner);
+  void add_device();
+  void halt(int device) { devices_[device].is_halted = true; }
+  bool is_halted(int device) const { return devices_[device].is_halted; }
+  std::uint64_t next_wake_ns() const { return next_wake_ns_; }
+  std::string describe_deadlock() const;
 
   // Each gives a thread its next state. The one that is running must then return from Thread::resume.
   void make_runnable(Thread& thread);
@@ -101,7 +109,6 @@ class Scheduler {
   void wake_sleepers();
   bool wake_stale_pollers();
   bool wake_spinners(std::uint32_t rounds, std::uint32_t least_each);
-  std::string describe_deadlock() const;
   template <class Wanted>
   std::vector<Thread*> parked_threads(Wanted wanted) const;
   template <class T>
@@ -111,6 +118,8 @@ class Scheduler {
   std::uint32_t longest_turn_;
   std::uint32_t slow_block_odds_;
   std::uint32_t slow_thread_odds_;
+  std::uint32_t slow_device_odds_;
+  int hardware_queues_;
 
   std::vector<DeviceState> devices_;
   std::unordered_map<Job*, std::shared_ptr<Job>> unfinished_;

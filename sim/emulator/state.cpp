@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <climits>
 #include <functional>
 #include <utility>
 
@@ -99,15 +100,23 @@ State& State::get() {
 const State* State::default_machine() { return default_state; }
 
 State::State(const Environment& environment)
-    : config(environment.config),
-      visible(environment.visible),
-      scheduler(config),
-      streams(scheduler, config.devices),
-      runner(scheduler, config),
-      context_references(config.devices) {
-  for (int device = 0; device < config.devices; ++device) contexts.push_back(new_handle<driver::Context>());
-  while (std::ssize(visible) < config.devices) visible.push_back(static_cast<int>(visible.size()));
+    : config(environment.config), scheduler(config), streams(scheduler), runner(scheduler, config) {
+  for (int device = 0; device < config.devices; ++device)
+    add_device(device < std::ssize(environment.visible) ? environment.visible[device] : device);
   scheduler.races.allows_fresh_reads = environment.allows_fresh_reads;
+}
+
+void State::add_device(int host_gpu) {
+  visible.push_back(host_gpu);
+  scheduler.add_device();
+  streams.add_device();
+  contexts.push_back(new_handle<driver::Context>());
+  context_references.push_back(0);
+}
+
+bool State::is_used_in_cluster(const void* memory) const {
+  return std::any_of(used_in_cluster.lower_bound({memory, 0}), used_in_cluster.lower_bound({memory, INT_MAX}),
+                     [&](const auto& use) { return !scheduler.is_halted(use.second); });
 }
 
 void State::require_healthy() const {
@@ -122,6 +131,13 @@ void State::idle(std::chrono::steady_clock::time_point now) {
 }
 
 void State::run_until_done(const Jobs& jobs, std::unique_lock<std::mutex>& held, bool host_learns) {
+  if (SimulatedHost* host = HostThread::current().process) {
+    for (bool has_waited = false; !all_done(jobs) && !scheduler.failure; has_waited = true) {
+      held.unlock();
+      host->await_gpus(has_waited);
+      held.lock();
+    }
+  }
   const auto wait = waits_.insert(waits_.end(), &jobs);
   ++runner.hosts_waiting;
   for (std::size_t next = 0; next < jobs.size() && !scheduler.failure;) {
@@ -162,7 +178,7 @@ void State::stall(const Jobs& jobs, std::unique_lock<std::mutex>& held, const ch
 }
 
 bool State::poll(const Jobs& jobs) {
-  std::uint32_t steps = runner.is_needed() ? 0 : scheduler.random.below(256);
+  std::uint32_t steps = runner.is_needed() || runner.is_in_cluster ? 0 : scheduler.random.below(256);
   for (; steps > 0 && !all_done(jobs); --steps) {
     if (scheduler.step()) continue;
     if (!scheduler.failure) idle(std::chrono::steady_clock::now());

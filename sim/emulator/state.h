@@ -57,6 +57,8 @@ struct State {
   void synchronize_device(int device, std::unique_lock<std::mutex>& held);
   void free(Allocation allocation, int after_device, std::unique_lock<std::mutex>& held);
   void require_healthy() const;
+  void add_device(int host_gpu);
+  bool is_used_in_cluster(const void* memory) const;  // By a process that has not ended.
 
   int architecture() const { return scheduler.model != nullptr ? scheduler.model->architecture : 90; }
   int most_shared_bytes() const {
@@ -75,7 +77,9 @@ struct State {
   Streams streams;
   Runner runner;
   std::map<const void*, Opened> opened;   // By IPC handle.
-  std::vector<driver::Context> contexts;  // By device.
+  std::vector<driver::Context> contexts;  // By device, ascending.
+  // Memory that a cluster's process has opened by IPC for a device, or registered under its first.
+  std::multiset<std::pair<const void*, int>> used_in_cluster;
   std::vector<int> context_references;
   std::map<const void*, Event> events;
   std::map<const void*, GraphNodes> graphs;  // Executable ones too.

@@ -36,8 +36,9 @@ void require_same_device(const Event& event, const Stream& stream) {
 
 }  // namespace
 
-Streams::Streams(Scheduler& scheduler, int devices) : scheduler_(scheduler), made_(devices) {
-  for (int device = 0; device < devices; ++device) defaults_.push_back(make(device, false));
+void Streams::add_device() {
+  made_.push_back(0);
+  defaults_.push_back(make(static_cast<int>(defaults_.size()), false));
 }
 
 Stream Streams::make(int device, bool blocking) {
@@ -130,8 +131,9 @@ void Streams::begin_capture(Stream& stream, int mode) {
   if (&stream == &defaults_[stream.device])
     reject(driver::capture_unsupported, "the default stream can't be captured");
   if (stream.frontier.capture) reject(driver::illegal_state, "the stream is already capturing");
+  const HostThread& thread = HostThread::current();
   stream.frontier.capture = captures_.emplace_back(
-      std::make_shared<Capture>(Capture{next_capture_id_++, mode, std::this_thread::get_id(), {&stream}}));
+      std::make_shared<Capture>(Capture{next_capture_id_++, mode, &thread, thread.process, {&stream}}));
 }
 
 void Streams::close(const std::shared_ptr<Capture>& capture) {
@@ -161,11 +163,11 @@ GraphNodes Streams::end_capture(Stream& stream) {
 }
 
 void Streams::forbid_during_capture(const char* action) {
+  const HostThread& thread = HostThread::current();
   for (const std::shared_ptr<Capture>& capture : captures_) {
-    const int laxer = std::max(capture->mode, thread_capture_mode);
-    const bool exempt =
-        laxer == driver::capture_mode_relaxed ||
-        (laxer == driver::capture_mode_thread_local && capture->thread != std::this_thread::get_id());
+    const int laxer = std::max(capture->mode, thread.capture_mode);
+    const bool exempt = capture->process != thread.process || laxer == driver::capture_mode_relaxed ||
+                        (laxer == driver::capture_mode_thread_local && capture->thread != &thread);
     if (!exempt)
       spoil(*capture, driver::capture_unsupported, fmt::format("{} is not allowed during a capture", action));
   }

@@ -3,9 +3,9 @@
 
 #include <map>
 #include <memory>
-#include <thread>
 #include <vector>
 
+#include "emulator/host_thread.h"
 #include "emulator/scheduler.h"
 
 namespace lockstep::emulator {
@@ -26,7 +26,8 @@ struct Stream;
 struct Capture {
   std::uint64_t id;
   int mode;
-  std::thread::id thread;
+  const HostThread* thread;
+  const SimulatedHost* process;
   std::vector<Stream*> streams;  // The first began it.
   GraphNodes nodes;
   bool invalid = false;
@@ -55,7 +56,9 @@ struct Event {
 
 class Streams {
  public:
-  Streams(Scheduler& scheduler, int devices);
+  explicit Streams(Scheduler& scheduler) : scheduler_(scheduler) {}
+
+  void add_device();
 
   Stream make(int device, bool blocking);
   Stream& default_stream(int device) { return defaults_[device]; }
@@ -74,8 +77,7 @@ class Streams {
   static void forbid_in_capture(const Frontier& frontier, const char* action);
 
   std::map<const void*, Stream> created;
-  std::map<std::pair<std::thread::id, int>, const void*> per_thread;  // By device too: a key of `created`.
-  static inline thread_local int thread_capture_mode = driver::capture_mode_global;
+  std::map<std::pair<const HostThread*, int>, const void*> per_thread;  // By device too: a key of `created`.
 
  private:
   GraphNode& add_event_node(Stream& stream);
@@ -83,7 +85,7 @@ class Streams {
 
   Scheduler& scheduler_;
   std::vector<int> made_;  // By device.
-  std::vector<Stream> defaults_;
+  std::deque<Stream> defaults_;
   std::vector<std::shared_ptr<Capture>> captures_;
   std::uint64_t next_capture_id_ = 1;
 };

@@ -84,8 +84,12 @@ void Scheduler::start_block(Job& job, std::uint32_t multiprocessor) {
 }
 
 void Scheduler::run(Thread& thread) {
-  thread.accesses_left = random.below(longest_turn_) + 1;
   Block& block = *thread.block;
+  if (is_halted(block.knowledge.device)) {
+    thread.state = Thread::State::ended;
+    return;
+  }
+  thread.accesses_left = random.below(longest_turn_) + 1;
   thread.resume();
   if (block.running == 0) end_block(block);
 }

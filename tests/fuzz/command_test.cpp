@@ -29,6 +29,10 @@ TEST_P(SeededRun, FindsNothing) {
   EXPECT_GE(result["coverage"].list().size(), 14);
 }
 
+TEST(FuzzCommand, SeededJobsFindNothing) {
+  EXPECT_GT(fuzz_json({"--family", "jobs", "--backend", "host", "--cases", "1500"})["cases"].number(), 1480);
+}
+
 TEST(FuzzCommand, ASeededRunOnPtxFindsNothing) {
   if (const std::string why = why_unavailable(Backend::ptx); !why.empty()) GTEST_SKIP() << why;
   EXPECT_GT(fuzz_json({"--backend", "ptx", "--cases", "300"})["cases"].number(), 280);
@@ -58,6 +62,7 @@ TEST(FuzzCommand, RefusesBadInput) {
            {{"--count", "1024G", "--cases", "9"}, "memory"},
            {{"--replay", empty.path()}, "no .json file"},
            {{"--program", R"({"family": "timing", "program": {"case": 1}})"}, "case: expected an object"},
+           {{"--coverage", "--mutants"}, "neither the mutants nor a launcher"},
            {{"--together"}, "needs a launcher"},
            {{"--mutants", "--backend", "host"}, "--backend emu or --backend ptx"}}) {
     EXPECT_THAT(fuzz_json(arguments, 2)["error"].string(), HasSubstr(cause));

@@ -68,7 +68,7 @@ TEST(Generator, DrawsValidCasesWithEveryFeature) {
       "launch",         "device",        "guards",         "delays",        "stream",       "communicator",
       "group",          "graph_replays", "point_to_point", "in_stream",     "disagree",     "abort_order",
       "hostile",        "in_place",      "offset",         "output_offset", "reproducible", "device_scalars",
-      "unused_buffers", "wide_partials"};
+      "unused_buffers", "wide_partials", "capture",        "large",         "zero",         "others"};
   for (const Collective collective : all_collectives()) wanted.emplace_back(name(collective));
   for (const Type type : all_types()) wanted.emplace_back(name(type));
   for (const Op op : all_ops()) wanted.emplace_back(name(op));
@@ -111,6 +111,25 @@ TEST(Search, ProgramsFollowFromTheSeedHoweverTheyAreShared) {
   EXPECT_EQ(programs_of({{.cases = 41, .first = 0, .stride = 2}, {.cases = 41, .first = 1, .stride = 2}}),
             whole);
   EXPECT_NE(programs_of({{.seed = 2, .cases = 41}}), whole);
+}
+
+TEST(Search, VariesTheProgramsThatTakeNewEdges) {
+  const auto programs_with_rare_call = [](bool tells_edges) {
+    std::uint32_t programs = 0;
+    const auto check = [&](const Program& program, const std::vector<Subject>&) {
+      const std::vector<CaseCall> calls = case_of(program).calls;
+      const auto is_rare = [](const CaseCall& step) {
+        return step.call.type == Type::bf16 && step.call.collective == Collective::gather;
+      };
+      const auto count = static_cast<std::uint32_t>(std::ranges::count_if(calls, is_rare));
+      programs += count > 0 ? 1 : 0;
+      return Verdict{.ran = true,
+                     .edges = std::vector<std::uint32_t>(tells_edges && count > 0 ? 1 : 0, count)};
+    };
+    search(emulated, {.cases = 600, .families = {"calls"}}, [&] { return check; });
+    return programs;
+  };
+  EXPECT_GT(programs_with_rare_call(true), 3 * programs_with_rare_call(false));
 }
 
 TEST(Search, ShrinksToTheSmallestCaseAndSavesItOnce) {
@@ -283,7 +302,7 @@ TEST(Calls, GetMoreScratchWhenNoAlgorithmHasRoom) {
 TEST(Worker, ACrashIsAFailureWithItsLastWords) {
   const Check check = check_by_worker(
       {{"sh", "-c", R"(ulimit -c 0; echo "$READY" >&0; read -r line; echo "no $line" >&2; kill -ABRT $$)"},
-       {R"(READY={"ran": false, "skipped": "", "failure": "", "invalid": "", "visits": []})"}});
+       {R"(READY={"ran": false, "skipped": "", "failure": "", "invalid": "", "visits": [], "edges": []})"}});
   for (int time = 0; time < 2; ++time)
     EXPECT_THAT(check({"calls", one_sum}, {Subject::emu}).failure,
                 AllOf(HasSubstr("crash: signal 6"), HasSubstr("no emu")));

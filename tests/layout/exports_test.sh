@@ -4,7 +4,8 @@ set -euo pipefail
 export LC_ALL=C
 root=$(dirname "$0")/../..
 
-shared_with_tools='lockstep::output_reservations()'  # See gpu/files/output_file.h.
+# See gpu/files/output_file.h and gpu/net/this_process.h.
+shared_with_tools=$'lockstep::output_reservations()\nlockstep::thread_context()'
 symbols=$("$1" --dynamic --demangle --defined-only "$2" | cut -d ' ' -f 3-)
 count=$(wc -l <<<"$symbols")
 echo "$2 exports $count symbols"

@@ -90,7 +90,8 @@ P2pLauncher::Launch P2pLauncher::launch(std::span<Operation* const> messages, La
              {static_cast<unsigned>(blocks), static_cast<unsigned>(kernel.best_threads),
               static_cast<unsigned>(shared), true},
              &parameters, on.lead());
-  for (const int rank : ranks) ranks_.at(rank).order.end_turn(on);
+  // The first rank's turn ends last: the streams wait for that, and a capture may leave no node unjoined.
+  for (auto rank = ranks.rbegin(); rank != ranks.rend(); ++rank) ranks_.at(*rank).order.end_turn(on);
   return {*ranks.begin(), std::move(on)};
 }
 

@@ -1,9 +1,5 @@
 #include "engine/shm/staging_ring.h"
 
-#include <sched.h>
-#include <sys/uio.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstring>
@@ -35,29 +31,9 @@ void prefetch_for_writing(const void* address) {
 #endif
 }
 
-// The error number, or 0.
-int read_process(int process_id, std::uintptr_t address, std::byte* into, std::size_t bytes) {
-  for (std::size_t done = 0; done < bytes;) {
-    const iovec local{into + done, bytes - done};
-    const iovec remote{reinterpret_cast<void*>(address + done), bytes - done};
-    const ssize_t got = process_vm_readv(process_id, &local, 1, &remote, 1, 0);
-    if (got <= 0) return got < 0 ? errno : EFAULT;
-    done += got;
-  }
-  return 0;
-}
-
 int count_cores_of_all(ProcessGroup& group) {
   std::set<int> all;
-  for (const std::vector<int>& cores : group.all_or_none([] {
-         cpu_set_t allowed;
-         const bool is_known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
-         std::vector<int> own;
-         for (int core = 0; core < CPU_SETSIZE; ++core) {
-           if (!is_known || CPU_ISSET(core, &allowed)) own.push_back(core);
-         }
-         return own;
-       })) {
+  for (const std::vector<int>& cores : group.all_or_none([&] { return group.platform().cores(); })) {
     all.insert(cores.begin(), cores.end());
   }
   return static_cast<int>(all.size());
@@ -101,7 +77,7 @@ bool StagingRing::probe_buffers() {
   ProcessGroup& group = *comm_.group;
   const std::uint64_t nonce = group.platform().random();
   const std::vector<ReadProbe> probes = group.all_or_none([&] {
-    return ReadProbe{getpid(), reinterpret_cast<std::uintptr_t>(&nonce), nonce};
+    return ReadProbe{group.platform().process_id(), reinterpret_cast<std::uintptr_t>(&nonce), nonce};
   });
   const std::vector<int> errors = group.all_or_none([&] {
     int first = 0;
@@ -110,8 +86,8 @@ bool StagingRing::probe_buffers() {
       process_ids_.push_back(probe.process_id);
       std::uint64_t found = 0;
       if (first == 0)
-        first =
-            read_process(probe.process_id, probe.address, reinterpret_cast<std::byte*>(&found), sizeof found);
+        first = group.platform().read_process(probe.process_id, probe.address,
+                                              std::as_writable_bytes(std::span(&found, 1)));
       if (first == 0 && found != probe.nonce) first = ESRCH;
     }
     return first;
@@ -147,7 +123,7 @@ bool StagingRing::probe_buffers() {
 // Whether a rank that has yet to arrive is waiting for this one's core.
 template <class Condition>
 bool StagingRing::holds_up_others(Condition has_arrived) {
-  const int core = sched_getcpu();
+  const int core = comm_.group->platform().core();
   if (segments_[rank_]->core.load(std::memory_order_relaxed) != core) segments_[rank_]->core = core;
   for (int peer = 0; peer < std::ssize(segments_); ++peer) {
     if (peer != rank_ && segments_[peer]->core.load(std::memory_order_relaxed) == core && !has_arrived(peer))
@@ -249,7 +225,7 @@ void StagingRing::await_closing(const Step& step) { await_readers(step.number, 0
 
 [[gnu::noinline]] void StagingRing::read_buffer(int peer, std::uintptr_t address, std::byte* into,
                                                 std::size_t bytes) {
-  const int error = read_process(process_ids_[peer], address, into, bytes);
+  const int error = comm_.group->platform().read_process(process_ids_[peer], address, {into, bytes});
   std::atomic_thread_fence(std::memory_order_seq_cst);
   // The AbortState will have a better reason.
   if (error == ESRCH || segments_[peer]->gave_up || comm_.abort().flags.is_stopped())

@@ -100,19 +100,24 @@ std::size_t Arena::find_gap(std::size_t bytes, Allocation::Kind kind) {
   return offset;
 }
 
+std::uint32_t Arena::take_index() {
+  if (free_indices_.empty()) {
+    allocations_.emplace_back();
+    return allocations_.size() - 1;
+  }
+  const std::uint32_t index = free_indices_.back();
+  free_indices_.pop_back();
+  return index;
+}
+
 std::byte* Arena::occupy(std::size_t offset, Allocation allocation) {
   const std::size_t total = extent(allocation.size, allocation.kind);
   taken_[offset] = offset + total;
   taken_bytes_ += total;
-  if (free_indices_.empty()) {
-    free_indices_.push_back(allocations_.size());
-    allocations_.emplace_back();
-  }
   allocation.begin = base_ + offset + granule_bytes;
-  allocation.index = free_indices_.back();
+  allocation.index = take_index();
   allocations_[allocation.index] = allocation;
   std::fill_n(owners_ + offset / granule_bytes, total / granule_bytes, allocation.index);
-  free_indices_.pop_back();
   if (allocation.kind != Allocation::Kind::shared) {
     ++live_allocations_;
     live_bytes_ += allocation.size;
@@ -134,7 +139,10 @@ std::byte* Arena::allocate(std::size_t bytes, Allocation::Kind kind, int device)
 }
 
 bool Arena::release(const Allocation& allocation) {
-  if (!covers(allocation.begin)) return registered_.erase(allocation.begin) != 0;
+  if (!covers(allocation.begin)) {
+    if (allocation.index != 0) free_indices_.push_back(allocation.index);
+    return registered_.erase(allocation.begin) != 0;
+  }
   const std::size_t offset = offset_of(allocation.begin) - granule_bytes;
   const std::size_t total = extent(allocation.size, allocation.kind);
   const bool intact = is_intact(base_ + offset, allocation.begin) &&

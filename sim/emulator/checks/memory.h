@@ -37,7 +37,7 @@ struct Allocation {
   int opener = -1;  // If it is another process's: the one GPU here that reaches it.
   bool exported = false;
   bool is_constant = false;
-  std::uint32_t index = 0;  // Among the arena's; 0 for registered memory.
+  std::uint32_t index = 0;  // Among the arena's; 0 for memory whose races are not looked for.
 };
 
 class Arena {
@@ -54,7 +54,8 @@ class Arena {
 
   MemoryFile::Name share(const Allocation& allocation);
   std::byte* adopt(const MemoryFile::Name& name, Allocation allocation);  // What another process shared.
-  void add_registered(std::byte* begin, std::size_t bytes, int device);   // Found too, but not covered.
+  // Found too, but not covered. Races are looked for only if no kernel of another machine can reach it.
+  void add_registered(std::byte* begin, std::size_t bytes, int device, bool is_checked);
   bool is_open_elsewhere(const Allocation& allocation) const;
   void make_constant(const Allocation& allocation) { allocations_[allocation.index].is_constant = true; }
   bool is_shared() const { return !files_.empty() || !registered_.empty(); }
@@ -78,6 +79,7 @@ class Arena {
  private:
   static std::size_t extent(std::size_t bytes, Allocation::Kind kind);  // With the guards.
   std::size_t find_gap(std::size_t bytes, Allocation::Kind kind);
+  std::uint32_t take_index();
   std::byte* occupy(std::size_t offset, Allocation allocation);
   void unshare(std::byte* pages, std::size_t bytes);
   const Allocation* find_registered(const void* address) const;

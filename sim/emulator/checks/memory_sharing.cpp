@@ -52,11 +52,12 @@ void Arena::unshare(std::byte* pages, std::size_t bytes) {
   madvise(pages, bytes, MADV_DONTDUMP);
 }
 
-void Arena::add_registered(std::byte* begin, std::size_t bytes, int device) {
+void Arena::add_registered(std::byte* begin, std::size_t bytes, int device, bool is_checked) {
   const auto next = registered_.lower_bound(begin);
   if (find(begin) != nullptr || (next != registered_.end() && next->first < begin + bytes))
     reject(driver::already_registered, "some of the memory is already pinned");
   registered_[begin] = {begin, bytes, Allocation::Kind::pinned, device};
+  if (is_checked) registered_[begin].index = take_index();
 }
 
 const Allocation* Arena::find_registered(const void* address) const {

@@ -5,20 +5,9 @@
 #include <utility>
 
 namespace lockstep::emulator {
-namespace {
-
-// Plain data, so that it can be used while the thread's other objects are being destroyed.
-struct HostThread {
-  driver::Context contexts[64];
-  int depth;
-  int last_code;
-  char last_message[4096];
-};
-thread_local HostThread host_thread;
-
-}  // namespace
 
 void DriverCall::push(driver::Context context) const {
+  HostThread& host_thread = HostThread::current();
   device_of(context);
   if (host_thread.depth == std::ssize(host_thread.contexts))
     reject(driver::invalid_context, "contexts were pushed and never popped");
@@ -26,11 +15,13 @@ void DriverCall::push(driver::Context context) const {
 }
 
 driver::Context DriverCall::pop() {
+  HostThread& host_thread = HostThread::current();
   if (host_thread.depth == 0) reject(driver::invalid_context, "no context is current");
   return host_thread.contexts[--host_thread.depth];
 }
 
 driver::Context DriverCall::top() {
+  const HostThread& host_thread = HostThread::current();
   return host_thread.depth == 0 ? nullptr : host_thread.contexts[host_thread.depth - 1];
 }
 
@@ -40,6 +31,7 @@ void DriverCall::wait_for_room() {
 }
 
 void DriverCall::note(const Failure& failure) {
+  HostThread& host_thread = HostThread::current();
   host_thread.last_code = failure.code;
   host_thread
       .last_message[failure.message.copy(host_thread.last_message, sizeof host_thread.last_message - 1)] =
@@ -47,13 +39,14 @@ void DriverCall::note(const Failure& failure) {
 }
 
 const char* DriverCall::last_message(int code) {
+  const HostThread& host_thread = HostThread::current();
   return code == host_thread.last_code ? host_thread.last_message : "an earlier failure";
 }
 
 int DriverCall::device_of(driver::Context context) const {
-  const auto device =
-      std::find(state.contexts.begin(), state.contexts.end(), context) - state.contexts.begin();
-  if (device == std::ssize(state.contexts) || state.context_references[device] == 0)
+  const auto device = std::ranges::lower_bound(state.contexts, context) - state.contexts.begin();
+  if (device == std::ssize(state.contexts) || state.contexts[device] != context ||
+      state.context_references[device] == 0)
     reject(driver::invalid_context, "the context was released, or never retained");
   return static_cast<int>(device);
 }
@@ -61,10 +54,11 @@ int DriverCall::device_of(driver::Context context) const {
 int DriverCall::check_device(int device) const {
   if (device < 0 || device >= state.config.devices)
     reject(driver::invalid_device, "there is no GPU {}", device);
-  return device;
+  return device + (host != nullptr ? host->first_device : 0);
 }
 
 int DriverCall::current_device() const {
+  const HostThread& host_thread = HostThread::current();
   if (host_thread.depth == 0) reject(driver::invalid_context, "no context is current");
   return device_of(host_thread.contexts[host_thread.depth - 1]);
 }
@@ -79,7 +73,7 @@ Stream& DriverCall::stream(driver::Stream handle) const {
   const auto number = reinterpret_cast<std::uintptr_t>(handle);
   if (number < driver::per_thread_stream) return state.streams.default_stream(device);
   if (number == driver::per_thread_stream) {
-    const void*& own = state.streams.per_thread[{std::this_thread::get_id(), device}];
+    const void*& own = state.streams.per_thread[{&HostThread::current(), device}];
     if (own == nullptr) {
       own = State::new_handle<driver::Stream>();
       state.streams.created[own] = state.streams.make(device, true);

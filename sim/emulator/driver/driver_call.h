@@ -8,9 +8,11 @@ namespace lockstep::emulator {
 class DriverCall {
  public:
   DriverCall() : held(State::lock()), state(State::get()), scheduler(state.scheduler) {
-    if (Runner::in_host_function()) reject(driver::not_permitted, "a host function called the driver");
+    if (HostThread::current().runs_host_function)
+      reject(driver::not_permitted, "a host function called the driver");
   }
   ~DriverCall() {
+    if (host != nullptr) host->note_driver_call();
     if (state.serves_libcuda) state.runner.watch_for_absent_host();
     state.runner.stir();
   }
@@ -18,7 +20,8 @@ class DriverCall {
   DriverCall& operator=(const DriverCall&) = delete;
 
   int device_of(driver::Context context) const;
-  int check_device(int device) const;
+  int check_device(int device) const;  // Gives the machine's number for one of the caller's.
+  int ordinal_of(int device) const { return device % state.config.devices; }  // The reverse.
   int current_device() const;
   int working_device() const;  // Also requires that no kernel has failed.
   Stream& stream(driver::Stream handle) const;
@@ -37,6 +40,7 @@ class DriverCall {
   static void note(const Failure& failure);
   static const char* last_message(int code);
 
+  SimulatedHost* const host = HostThread::current().process;
   std::unique_lock<std::mutex> held;
   State& state;
   Scheduler& scheduler;
@@ -50,6 +54,7 @@ template <class... Parameters, void (*function)(DriverCall&, Parameters...)>
 struct Entry<function> {
   static int call(Parameters... arguments) {
     try {
+      if (SimulatedHost* host = HostThread::current().process) host->step();
       DriverCall context;
       function(context, arguments...);
       context.wait_for_room();

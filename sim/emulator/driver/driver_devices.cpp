@@ -14,8 +14,12 @@ using driver::invalid_value;
 
 void init(DriverCall& /*call*/, unsigned /*flags*/) {}
 void version(DriverCall& /*call*/, int* number) { *number = 13000; }
-void device_count(DriverCall& call, int* count) { *count = call.state.config.devices; }
-void device_get(DriverCall& call, int* device, int index) { *device = call.check_device(index); }
+void device_count(DriverCall& call, int* count) {
+  *count = call.host != nullptr && !call.state.runner.is_in_cluster ? 0 : call.state.config.devices;
+}
+void device_get(DriverCall& call, int* device, int index) {
+  *device = call.ordinal_of(call.check_device(index));
+}
 
 int error_string(int code, const char** text) {
   *text = DriverCall::last_message(code);
@@ -50,7 +54,7 @@ void enable_peer_access(DriverCall& call, Context context, unsigned /*flags*/) {
   const int device = call.working_device();
   const int peer = call.device_of(context);
   int can = 0;
-  can_access_peer(call, &can, device, peer);
+  can_access_peer(call, &can, call.ordinal_of(device), call.ordinal_of(peer));
   if (can == 0) reject(driver::peer_access_unsupported, "GPU {} has no link to GPU {}", device, peer);
   if (call.scheduler.may_reach(device, peer))
     reject(driver::peer_access_already_enabled, "peer access is already enabled");
@@ -59,17 +63,17 @@ void enable_peer_access(DriverCall& call, Context context, unsigned /*flags*/) {
 
 void retain_context(DriverCall& call, Context* context, int device) {
   ++call.state.context_references[call.check_device(device)];
-  *context = call.state.contexts[device];
+  *context = call.state.contexts[call.check_device(device)];
 }
 
 void release_context(DriverCall& call, int device) {
   call.device_of(call.state.contexts[call.check_device(device)]);
-  --call.state.context_references[device];
+  --call.state.context_references[call.check_device(device)];
 }
 
 void push_context(DriverCall& call, Context context) { call.push(context); }
 void pop_context(DriverCall& /*call*/, Context* context) { *context = DriverCall::pop(); }
-void context_device(DriverCall& call, int* device) { *device = call.current_device(); }
+void context_device(DriverCall& call, int* device) { *device = call.ordinal_of(call.current_device()); }
 
 void synchronize_context(DriverCall& call) {
   call.state.streams.forbid_during_capture("synchronising a context");

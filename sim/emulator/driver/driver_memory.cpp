@@ -16,6 +16,7 @@ std::byte* allocate_as(DriverCall& call, std::size_t bytes, Kind kind) {
   const int device = call.working_device();
   call.state.streams.forbid_during_capture("allocating");
   if (bytes == 0) reject(driver::invalid_value, "an allocation of 0 bytes");
+  if (call.host != nullptr && call.host->fails_allocation()) reject(driver::out_of_memory, "out of memory");
   return call.scheduler.allocate(bytes, kind, device);
 }
 
@@ -26,7 +27,8 @@ void free_as(DriverCall& call, const void* address, Kind kind) {
   if (allocation == nullptr || allocation->begin != address || allocation->kind != kind ||
       allocation->opener >= 0 || !call.scheduler.arena.covers(address))
     reject(driver::invalid_value, "freeing what is not an allocation");
-  if (call.scheduler.model != nullptr && call.scheduler.arena.is_open_elsewhere(*allocation)) {
+  if (call.state.is_used_in_cluster(address) ||
+      (call.scheduler.model != nullptr && call.scheduler.arena.is_open_elsewhere(*allocation))) {
     call.scheduler.fail(
         {driver::illegal_address,
          fmt::format("a {}-byte allocation on GPU {} was freed while another process had its IPC handle open",
@@ -69,7 +71,7 @@ void pointer_attributes(DriverCall& call, unsigned count, int* attributes, void*
         put<unsigned>(values[i], 0);
         break;
       case driver::pointer_device:
-        put<int>(values[i], allocation.device);
+        put<int>(values[i], call.ordinal_of(allocation.device));
         break;
       case driver::pointer_is_legacy:
         put<unsigned>(values[i], on_device ? 1 : 0);

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "emulator/driver/driver_call.h"
+#include "lockstep/gpu.h"
 
 namespace lockstep::emulator {
 namespace {
@@ -30,13 +31,40 @@ void ipc_handle(DriverCall& call, driver::IpcHandle* handle, driver::Address add
       allocation->kind != Allocation::Kind::device || allocation->opener >= 0) {
     reject(driver::invalid_value, "only this process's own device memory has an IPC handle");
   }
-  const bool is_news = !allocation->exported;
-  const HandleContents contents{.file = call.scheduler.arena.share(*allocation),
+  // In a cluster the memory stays where it is, and the race detector sees all who use it.
+  const bool is_news = !allocation->exported && call.host == nullptr;
+  const HandleContents contents{.file = call.host == nullptr
+                                            ? call.scheduler.arena.share(*allocation)
+                                            : MemoryFile::Name{.process = call.host->first_device,
+                                                               .inode = device_address(allocation->begin)},
                                 .bytes = allocation->size,
                                 .host_gpu = call.state.visible[allocation->device]};
   if (is_news) call.scheduler.races.allocated(*allocation);
   *handle = {};
   std::memcpy(handle, &contents, sizeof contents);
+}
+
+driver::Address open_in_cluster(DriverCall& call, const HandleContents& contents, int device) {
+  const auto* memory = reinterpret_cast<const std::byte*>(contents.file.inode);
+  const Allocation* allocation = call.scheduler.arena.find(memory);
+  if (allocation == nullptr || allocation->begin != memory || allocation->size != contents.bytes ||
+      call.state.visible[allocation->device] != contents.host_gpu ||
+      call.scheduler.is_halted(allocation->device))
+    reject(driver::invalid_handle, "the memory has been freed, or its process has ended");
+  if (contents.host_gpu - call.ordinal_of(allocation->device) != call.state.visible[call.host->first_device])
+    reject(driver::invalid_handle, "the IPC handle is from another machine");
+  call.scheduler.enable_peer(device, allocation->device);
+  call.state.used_in_cluster.emplace(memory, device);
+  return contents.file.inode;
+}
+
+// Returns whether the device had the memory open, or its process had registered it.
+bool close_in_cluster(DriverCall& call, const void* memory, int device) {
+  const auto use = call.state.used_in_cluster.find({memory, device});
+  if (use == call.state.used_in_cluster.end()) return false;
+  if (!call.scheduler.failure) call.state.synchronize_device(call.current_device(), call.held);
+  call.state.used_in_cluster.erase(use);
+  return true;
 }
 
 void ipc_open(DriverCall& call, driver::Address* address, driver::IpcHandle handle, unsigned flags) {
@@ -46,15 +74,20 @@ void ipc_open(DriverCall& call, driver::Address* address, driver::IpcHandle hand
   std::memcpy(static_cast<void*>(&contents), &handle, sizeof contents);
   if (contents.format != HandleContents::known_format || flags != driver::ipc_enable_peer_access)
     reject(driver::invalid_value, "that is not an IPC handle of the emulator, or the flags are wrong");
-  if (contents.file.process == getpid())
+  if (contents.file.process == (call.host != nullptr ? call.host->first_device : getpid()))
     reject(driver::invalid_context, "a process can't open its own IPC handle");
   // A GPU that this process can't see has no index here.
   const std::vector<int>& visible = call.state.visible;
   const auto seen = std::find(visible.begin(), visible.end(), contents.host_gpu);
-  const int owner = seen == visible.end() ? device : static_cast<int>(seen - visible.begin());
+  const int own = call.ordinal_of(device);
+  const int owner = seen == visible.end() ? own : call.ordinal_of(static_cast<int>(seen - visible.begin()));
   const auto& linked = call.state.config.can_access_peer;
-  if (owner != device && linked && !linked(device, owner))
-    reject(driver::peer_access_unsupported, "GPU {} has no link to GPU {}", device, owner);
+  if (owner != own && linked && !linked(own, owner))
+    reject(driver::peer_access_unsupported, "GPU {} has no link to GPU {}", own, owner);
+  if (call.host != nullptr) {
+    *address = open_in_cluster(call, contents, device);
+    return;
+  }
 
   auto& opened = call.state.opened;
   auto entry = std::find_if(opened.begin(), opened.end(), [&](const auto& it) {
@@ -73,6 +106,7 @@ void ipc_open(DriverCall& call, driver::Address* address, driver::IpcHandle hand
 void ipc_close(DriverCall& call, driver::Address address) {
   const int device = call.current_device();
   const void* memory = reinterpret_cast<const void*>(address);
+  if (close_in_cluster(call, memory, device)) return;
   const auto entry = call.state.opened.find(memory);
   if (entry == call.state.opened.end() || entry->second.device != device)
     reject(driver::invalid_value, "closing what this context did not open");
@@ -86,7 +120,18 @@ void register_host(DriverCall& call, void* address, std::size_t bytes, unsigned 
   call.state.streams.forbid_during_capture("pinning memory");
   if (address == nullptr || bytes == 0 || call.scheduler.arena.covers(address))
     reject(driver::invalid_value, "only the host's own memory can be pinned, and at least a byte of it");
-  call.scheduler.arena.add_registered(static_cast<std::byte*>(address), bytes, device);
+  Arena& arena = call.scheduler.arena;
+  if (call.host == nullptr)
+    return arena.add_registered(static_cast<std::byte*>(address), bytes, device, false);
+  // A cluster's processes see a shared file at one address.
+  auto& used = call.state.used_in_cluster;
+  const Allocation* known = arena.find(address);
+  if (known == nullptr || known->begin != address || known->size != bytes ||
+      used.contains({address, call.host->first_device})) {
+    arena.add_registered(static_cast<std::byte*>(address), bytes, device, true);
+    call.scheduler.races.allocated(*arena.find(address));
+  }
+  used.emplace(address, call.host->first_device);
 }
 
 void unregister_host(DriverCall& call, void* address) {
@@ -94,7 +139,12 @@ void unregister_host(DriverCall& call, void* address) {
   const Allocation* allocation = call.scheduler.arena.find(address);
   if (allocation == nullptr || allocation->begin != address || call.scheduler.arena.covers(address))
     reject(driver::not_registered, "the memory was not registered");
-  call.state.free(*allocation, allocation->device, call.held);
+  if (call.host == nullptr) return call.state.free(*allocation, allocation->device, call.held);
+  if (!close_in_cluster(call, address, call.host->first_device))
+    reject(driver::not_registered, "the memory was not registered");
+  const auto other = call.state.used_in_cluster.lower_bound({address, 0});
+  if (other == call.state.used_in_cluster.end() || other->first != address)
+    call.scheduler.release(*allocation);
 }
 
 }  // namespace

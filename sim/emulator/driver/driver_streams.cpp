@@ -90,7 +90,7 @@ void launch_host(DriverCall& call, driver::Stream stream, void (*function)(void*
 void exchange_capture_mode(DriverCall& /*call*/, int* mode) {
   if (*mode < driver::capture_mode_global || *mode > driver::capture_mode_relaxed)
     reject(driver::invalid_value, "there is no capture mode {}", *mode);
-  std::swap(*mode, Streams::thread_capture_mode);
+  std::swap(*mode, HostThread::current().capture_mode);
 }
 
 void elapsed_ms(DriverCall& call, float* milliseconds, driver::Event start, driver::Event end) {

@@ -1,9 +1,11 @@
 #include "emulator/fibers/source_lines.h"
 
 #include <backtrace.h>
+#include <execinfo.h>
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/core/demangle.hpp>
 #include <vector>
 
 #include "vocabulary/text.h"
@@ -18,6 +20,11 @@ int add_frame(void* lines, std::uintptr_t /*address*/, const char* path, int lin
 
 // Missing debug information leaves the list of frames empty, which the result says.
 void ignore_error(void* /*data*/, const char* /*message*/, int /*number*/) {}
+
+backtrace_state* debug_state() {
+  static backtrace_state* const state = backtrace_create_state(nullptr, 0, ignore_error, nullptr);
+  return state;
+}
 
 // The device interface of symmetric memory, and the Toolkit's wrappers round single instructions.
 bool is_interface(std::string_view path, std::string_view file) {
@@ -43,11 +50,23 @@ std::string describe_lines(std::span<const SourceLine> lines) {
   return join(frames, ", from ");
 }
 
+std::vector<std::string> calling_functions() {
+  std::vector<std::string> names;
+  const auto add_name = [](void* list, std::uintptr_t, const char* symbol, std::uintptr_t, std::uintptr_t) {
+    if (symbol != nullptr)
+      static_cast<std::vector<std::string>*>(list)->push_back(boost::core::demangle(symbol));
+  };
+  void* addresses[64];
+  for (void* address : std::span(addresses, backtrace(addresses, std::size(addresses))))
+    backtrace_syminfo(debug_state(), reinterpret_cast<std::uintptr_t>(address) - 1, add_name, ignore_error,
+                      &names);
+  return names;
+}
+
 std::string source_lines(const void* return_address) {
-  static backtrace_state* const state = backtrace_create_state(nullptr, 0, ignore_error, nullptr);
   std::vector<SourceLine> lines;
-  backtrace_pcinfo(state, reinterpret_cast<std::uintptr_t>(return_address) - 1, add_frame, ignore_error,
-                   &lines);
+  backtrace_pcinfo(debug_state(), reinterpret_cast<std::uintptr_t>(return_address) - 1, add_frame,
+                   ignore_error, &lines);
   const std::string text = describe_lines(lines);
   return text.empty() ? "a line that this build has no debug information for" : text;
 }

@@ -3,6 +3,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace lockstep::emulator {
 
@@ -16,5 +17,7 @@ std::string describe_lines(std::span<const SourceLine> lines);
 
 // The same for a return address.
 std::string source_lines(const void* return_address);
+
+std::vector<std::string> calling_functions();  // Of this thread, the innermost first.
 
 }  // namespace lockstep::emulator

@@ -30,6 +30,7 @@ std::string error_of_endless_sums(Communicator& rank) {
 }
 
 // The sender ends in good order, with `timeout` for that, while its receiver is stopped for `pause`.
+// The send itself gives a stopped receiver up to a second.
 void send_to_a_stopped_rank(const Wiring& wiring, std::chrono::milliseconds pause,
                             std::chrono::milliseconds timeout,
                             const std::function<void(Communicator&)>& then) {
@@ -62,7 +63,7 @@ TEST_P(EachNetwork, AMessageThatIsLostIsAnErrorAndNeverAWrongSum) {
 }
 
 TEST_P(EachNetwork, ClosingWaitsForAStoppedReceiver) {
-  send_to_a_stopped_rank(wiring(), 300ms, 60s, [](Communicator& rank) {
+  send_to_a_stopped_rank(wiring(), 1300ms, 60s, [](Communicator& rank) {
     std::vector<int> data(20'000);
     rank.receive(std::span(data), 0, nullptr);
     EXPECT_EQ(data, std::vector(20'000, 7));
@@ -70,7 +71,7 @@ TEST_P(EachNetwork, ClosingWaitsForAStoppedReceiver) {
 }
 
 TEST_P(EachNetwork, ClosingGivesUpAtTheCommunicatorsTimeOutAndSaysSo) {
-  send_to_a_stopped_rank(wiring(), 600ms, 100ms, [](Communicator& rank) {
+  send_to_a_stopped_rank(wiring(), 1600ms, 100ms, [](Communicator& rank) {
     const auto wait = [&] {
       for (;; std::this_thread::sleep_for(1ms)) rank.check();
     };

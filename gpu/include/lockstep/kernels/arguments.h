@@ -38,13 +38,14 @@ struct ProxyOp;
 using CollectiveFifo = ProxyFifo<ProxyOp, std::uint32_t, 256>;
 
 struct RankMemory {
-  Window near;             // On the rank's GPU.
-  Window far;              // In pinned host memory, for peers that can't reach that GPU.
-  std::byte* packets;      // For flags packed with data. Starts with every word at the first epoch.
-  std::uint32_t* counts;   // Private: signals sent, then waits done, each [peer][semaphore].
-  std::int32_t domain;     // Ranks of one domain are on one GPU and in one launch.
-  CollectiveFifo* fifo;    // To the proxy, if some peer is across a network.
-  std::uint32_t* tickets;  // Private: the FIFO's, then those for reporting a wrong message.
+  Window near;            // On the rank's GPU.
+  Window far;             // In pinned host memory, for peers that can't reach that GPU.
+  std::byte* packets;     // For flags packed with data. Starts with every word at the first epoch.
+  std::uint32_t* counts;  // Private: signals sent, then waits done, each [peer][semaphore].
+  std::int32_t domain;    // Ranks of one domain are on one GPU and in one launch.
+  CollectiveFifo* fifo;   // To the proxy, if some peer is across a network.
+  std::uint32_t*
+      tickets;  // Private: the FIFO's, those for reporting a wrong message, and has_given_up's word.
 };
 
 // In pinned host memory, for the host to stop spinning kernels and to learn why they stopped.

@@ -18,6 +18,16 @@ LOCKSTEP_DEVICE std::uint32_t block_slice(const Arguments& arguments) {
   return block_index() % arguments.slices;
 }
 
+// A rank that has left a call unfinished is out of step, so a peer that has yet to hear of the abort would
+// take its later signals and data for that call's. So it sends no more. The load goes beside that of a count.
+LOCKSTEP_DEVICE bool has_given_up(const Arguments& arguments, int rank) {
+  return load_relaxed(arguments.memory[rank].tickets + 2, Scope::device) != 0;
+}
+
+LOCKSTEP_DEVICE void note_giving_up(const Arguments& arguments, int rank) {
+  store_relaxed(arguments.memory[rank].tickets + 2, 1, Scope::device);
+}
+
 // Paces one spin loop, and ends it at an abort or the deadline.
 class Spin {
  public:
@@ -41,6 +51,7 @@ class Spin {
  private:
   // Later calls on the stream stop too, and must not hide the one that was stuck.
   LOCKSTEP_DEVICE bool give_up() const {
+    note_giving_up(arguments_, rank_);
     Awaited& awaited = arguments_.awaited[rank_];
     if (load_relaxed(&awaited.peer, Scope::system) == 0) {
       store_relaxed(&awaited.call, arguments_.call, Scope::system);
@@ -97,6 +108,7 @@ LOCKSTEP_DEVICE std::uint32_t count_one(std::uint32_t* count) {
 // Releases this thread's earlier work, and the block's up to its last barrier.
 LOCKSTEP_DEVICE void signal(const Arguments& arguments, const Semaphore& end) {
   const Scope scope = scope_between(arguments, end.rank, end.peer);
+  if (has_given_up(arguments, end.rank)) return;
   store_release(flag_of(arguments, end.peer, end.rank, end), count_one(signal_count(arguments, end)), scope);
 }
 
@@ -105,6 +117,7 @@ LOCKSTEP_DEVICE bool wait(const Arguments& arguments, const Semaphore& end) {
   const Scope scope = scope_between(arguments, end.rank, end.peer);
   const std::uint32_t* flag = flag_of(arguments, end.rank, end.peer, end);
   const std::uint32_t wanted = count_one(wait_count(arguments, end));
+  if (has_given_up(arguments, end.rank)) return false;
   Spin spin(arguments, end.rank, end.peer);
   while (!has_reached(load_acquire(flag, scope), wanted)) {
     if (!spin.again()) return false;

@@ -1,0 +1,7 @@
+lockstep_layer(. NAME network USES lockstep_emulator_core)
+lockstep_internals(lockstep_network net)
+if(UCX_INCLUDE)
+  target_compile_definitions(lockstep_network PRIVATE LOCKSTEP_UCX)
+  target_include_directories(lockstep_network SYSTEM PRIVATE ${UCX_INCLUDE})
+endif()
+target_link_libraries(lockstep_emulator PRIVATE lockstep_network)

@@ -1,0 +1,30 @@
+// An RDMA fabric of reliable connections, behind the functions of UCX that the `ucx` transport calls. Short
+// messages leave at once. A long one is read from the sender's memory once its receive is posted.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string_view>
+
+namespace lockstep::network {
+
+class Cluster;
+class Process;
+struct RdmaWorker;
+
+class Rdma {
+ public:
+  static const bool is_built;                    // It needs UCX's headers.
+  static void* function(std::string_view name);  // Or null.
+
+  explicit Rdma(Cluster& its_cluster) : cluster(its_cluster) {}
+
+  void close_all(const Process& process);
+  std::size_t count_of(const Process& process) const;
+
+  Cluster& cluster;
+  std::map<std::uint64_t, std::shared_ptr<RdmaWorker>> workers;  // By address.
+  std::uint64_t last_address = 0;
+};
+
+}  // namespace lockstep::network
