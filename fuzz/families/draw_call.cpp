@@ -143,7 +143,7 @@ void CallDrawer::draw_algorithm(CaseCall& step) {
   std::string& algorithm = step.call.algorithm;
   algorithm.clear();
   step.point_to_point = listed.empty() && harness::can_be_messages(step.call.collective) && draw_.one_in(5);
-  if (portable_ || step.point_to_point || (listed.empty() && draw_.one_in(5))) return;
+  if (portable_ || step.point_to_point || (listed.empty() && draw_.one_in(machine_.job ? 2 : 5))) return;
   for (int attempt = 0; attempt < 8; ++attempt) {
     algorithm = listed.empty() ? draw_algorithm_name(step.call.collective) : draw_.among(listed);
     if (applies(step)) return;

@@ -76,7 +76,12 @@ Case draw_any_case(Draw& draw, const Scope& scope, bool portable) {
 }  // namespace
 
 void draw_calls(Draw& draw, const Scope& scope, Case& drawn, bool portable) {
-  const Biases biases(draw);
+  Biases biases(draw);
+  if (portable && drawn.job &&
+      draw.one_in(2)) {  // Groups and their streams are most of the drop-in's own work.
+    biases.group_odds = 1;
+    biases.streams = biases.in_stream_odds = 2;
+  }
   const int calls = drawn.ranks > 8   ? draw.between(1, 2)
                     : draw.one_in(30) ? draw.between(6, 12)
                                       : draw.pick({1, 1, 2, 2, 3, 3, 4, 5});

@@ -137,6 +137,12 @@ void draw_faults(Draw& draw, Case& drawn) {
     if (faults.empty() || draw.one_in(2)) kind = draw_kind();
     faults.push_back(draw_fault(draw, drawn, kind, !faults.empty()));
   }
+  if (draw.one_in(12)) {  // A process ends just after a call, whose last bytes it may still hold.
+    const int process = static_cast<int>(draw.below(drawn.job->processes.size()));
+    faults = {{.fault = {FaultKind::short_writes, process}, .during = Stage::join},
+              {.deed = JobFault::Deed::exit, .fault = {FaultKind::kill, process}, .during = Stage::end}};
+    if (draw.one_in(2)) faults.pop_back();
+  }
   drawn.settings.timeout_ms = faults.empty() ? 10'000 : draw.pick({2000, 3000, 3000, 8000});
 }
 

@@ -143,8 +143,15 @@ class ProgramRun {
         if (signals) rank.signal(then, peer, streams_[i]);
       }
     }
-    for (std::size_t i = 0; signals && i < streams_.size(); ++i)
-      heap_[heap_.ranks()[i]].wait_signal(word, step.compare, signal_values(step).awaited, streams_[i]);
+    for (std::size_t i = 0; signals && i < streams_.size(); ++i) {
+      const symmetric::Rank rank = heap_[heap_.ranks()[i]];
+      rank.wait_signal(word, step.compare, signal_values(step).awaited, streams_[i]);
+      // Reading what came is a race, unless the wait has waited.
+      const Device& device = streams_[i].device();
+      if (from_bytes > 0)
+        device.copy(copies_.emplace_back(device, from_bytes).data(), rank.local(to).data(), from_bytes,
+                    streams_[i]);
+    }
   }
 
   // Half of the compare-and-swaps find what they expect.
@@ -221,6 +228,7 @@ class ProgramRun {
   Array<std::byte> array_;
   std::vector<std::optional<Team>> teams_;
   std::vector<Team> made_;
+  std::vector<Memory> copies_;
 };
 
 }  // namespace

@@ -63,6 +63,7 @@ class Membership {
   // As far as this process knows. One that it has never talked to counts as alive until it is heard of.
   Presence presence(int process) const;
   bool is_gone(int process) const { return members_[process].departure.has_value(); }
+  bool is_gone(int process, Presence how) const { return is_gone(process) && presence(process) == how; }
   bool has_ended(int process) const;  // It is lost, and known not to be going on without this one.
   const std::string& why_lost(int process) const { return members_[process].departure->why; }
   void give_up_unreachable();  // Once waiting is of no more use: those whose machines don't answer are lost.

@@ -237,11 +237,11 @@ void AbortState::close_inquiry() {
 }
 
 bool AbortState::has_closed(int process) const {
-  return closed_.contains(process) || membership().presence(ranks_.in_job[process]) == Presence::left;
+  return closed_.contains(process) || membership().is_gone(ranks_.in_job[process], Presence::left);
 }
 
 bool AbortState::is_lost(int process) const {
-  return !closed_.contains(process) && membership().presence(ranks_.in_job[process]) == Presence::lost;
+  return !closed_.contains(process) && membership().is_gone(ranks_.in_job[process], Presence::lost);
 }
 
 bool AbortState::has_ended(int process) const {

@@ -287,7 +287,14 @@ class JobProgram {
     };
     for (const int rank : generation_.members()) add(members[step->colors[rank]], rank);
     for (std::size_t i = 0; i < children.size(); ++i) {
-      if (children[i]) add(own[step->colors[own_[i]]], children[i].get());
+      if (!children[i]) continue;
+      const std::vector<int>& expected = members[step->colors[own_[i]]];
+      if (children[i]->rank() != index_in(expected, own_[i]) || children[i]->size() != std::ssize(expected)) {
+        return record_.fail(fmt::format("a split made rank {} number {} of {}, not {} of {}", own_[i],
+                                        children[i]->rank(), children[i]->size(), index_in(expected, own_[i]),
+                                        expected.size()));
+      }
+      add(own[step->colors[own_[i]]], children[i].get());
     }
     for (const auto& [color, ranks] : own) make_calls_on(ranks, members[color], color);
   }
@@ -349,7 +356,7 @@ class JobProgram {
                     describe_call(calls, calls.calls.size() - 1, first_call()), step.disagree->field);
     for (int rank = session.ranks().begin; rank < session.ranks().end; ++rank) {
       const Call own = call_by(step, rank, calls.ranks);
-      if (own.collective == Collective::all_reduce && own.count > 0)
+      if (own.collective == Collective::all_reduce)
         return record_.fail(fmt::format("{}, and it succeeded on rank {}", what, rank));
     }
     try {

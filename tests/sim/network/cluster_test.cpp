@@ -1,8 +1,6 @@
 // The simulated cluster as a user's test sees it.
+#include <fmt/format.h>
 #include <gmock/gmock.h>
-
-#include <numeric>
-#include <set>
 
 #include "lockstep/communicator.h"
 #include "lockstep/job.h"
@@ -88,12 +86,17 @@ TEST(SimulatedCluster, OnlyTheMajorityGoesOnAfterAPartition) {
   EXPECT_THAT(job.errors.at(0), HasSubstr("majority"));
 }
 
-TEST(SimulatedCluster, AJobOf512ProcessesLosesAMachineAndGoesOn) {
-  SimulatedCluster cluster({.machines = 64});
-  const Survival job(cluster, 8, {Kind::crash, 80});
-  EXPECT_EQ(job.failure, "");
-  EXPECT_EQ(values_of(job.before), std::vector<std::int64_t>(512, 511 * 512 / 2));
-  EXPECT_EQ(values_of(job.after), std::vector<std::int64_t>(504, 511 * 512 / 2 - (80 + 87) * 4));
+// Its processes take turns to ask what is wrong. tests/benchmarks/cluster.cpp does the same with 512.
+TEST(SimulatedCluster, ALargeJobLosesAMachineAndGoesOn) {
+  for (const int first : {0, 40}) {
+    SimulatedCluster cluster({.machines = 12});
+    const Survival job(cluster, 8, {Kind::crash, first});
+    EXPECT_EQ(job.failure, "");
+    EXPECT_EQ(values_of(job.before), std::vector<std::int64_t>(96, 95 * 96 / 2));
+    EXPECT_THAT(values_of(job.errors),
+                Each(HasSubstr(fmt::format("ranks {}-{}: could not be reached", first, first + 7))));
+    EXPECT_EQ(values_of(job.after), std::vector<std::int64_t>(88, 95 * 96 / 2 - (2 * first + 7) * 4));
+  }
 }
 
 TEST(SimulatedCluster, TheSeedDecidesEveryStep) {
