@@ -22,6 +22,7 @@ function(lockstep_example name)
 endfunction()
 
 lockstep_example(four_ranks)
+lockstep_example(recovery_test LINK lockstep::emulator BACKENDS emu host)
 lockstep_example(custom_algorithm KERNELS pull_broadcast.cu LINK lockstep::reference)
 lockstep_example(cubed_sphere KERNELS diffuse.cu LINK lockstep::reference BACKENDS emu)
 lockstep_example(fused_all_reduce KERNELS fused_product.cu BACKENDS emu)

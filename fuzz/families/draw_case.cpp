@@ -82,6 +82,7 @@ void draw_calls(Draw& draw, const Scope& scope, Case& drawn, bool portable) {
     biases.group_odds = 1;
     biases.streams = biases.in_stream_odds = 2;
   }
+  if (drawn.job && draw.one_in(10)) biases.disagree_odds = 1;
   const int calls = drawn.ranks > 8   ? draw.between(1, 2)
                     : draw.one_in(30) ? draw.between(6, 12)
                                       : draw.pick({1, 1, 2, 2, 3, 3, 4, 5});

@@ -1,6 +1,8 @@
 // Direct: every rank deals with every other at once. One step, or two for all-reduce, and each byte crosses
 // one link. Reductions are in the reference's order. Where ranks can reach each other's buffers, nothing is
 // copied through scratch. Best where all pairs are joined alike and the ranks are few.
+#include <cmath>
+
 #include "algorithms/parts/built_in.h"
 #include "algorithms/parts/cost.h"
 
@@ -110,7 +112,9 @@ Work direct_work(const Request& request) {
   const Collective collective = regular_form(request.call.collective);
   const double n = request.ranks();
   const double bytes = busiest_block_bytes(request.call, request.ranks());
-  if (collective == Collective::barrier) return {.far_hops = 1, .messages = n - 1};
+  // A block's threads share out the signals.
+  if (collective == Collective::barrier)
+    return {.far_hops = 1, .messages = request.on_host ? n - 1 : std::ceil((n - 1) / 8)};
   const bool in_buffers = request.access == PeerAccess::buffers;
   const bool all_reduces = collective == Collective::all_reduce;
   const bool is_split = all_reduces || (in_buffers && collective == Collective::reduce);

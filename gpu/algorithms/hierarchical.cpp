@@ -77,7 +77,7 @@ Work own_work(const Outline& outline, const Request& request) {
   const double bytes = blocks * block_bytes(request.call) * (is_wide ? wide_ratio(request.call) : 1);
   const double guests = outline.form == Form::leaders ? 0 : party_size(request.layout) - 1;
   return {.near_hops = guests > 0 ? 2.0 : 0.0,
-          .messages = outline.phases.size() - 1.0,
+          .messages = outline.phases.size() - 1.0 + (is_staged && guests > 0 ? blocks : 0),
           .local_steps = is_staged ? blocks : 0,
           .near_bytes = guests * bytes,
           .memory_bytes = (2 + 4 * guests) * bytes,

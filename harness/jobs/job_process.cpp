@@ -342,30 +342,37 @@ class JobProgram {
       if (run && (record_.subject == Subject::host || !session.may_be_cut_short()))
         run->judge_returned(outcome);
       note(outcome, phase, members);
+      for (int rank = session.ranks().begin; rank < session.ranks().end; ++rank) {
+        if (disagrees && record_.subject == Subject::host && run && run->have_all_returned_on(rank))
+          note_success(phase.calls, rank);
+      }
       throw;
     }
     note(outcome, phase, members);
     if (disagrees) expect_mismatch(phase.calls, session);
   }
 
+  std::string describe_disagreement(const Case& calls) const {
+    return fmt::format("{}: the ranks disagree on {}",
+                       describe_call(calls, calls.calls.size() - 1, first_call()),
+                       calls.calls.back().disagree->field);
+  }
+
   // Whoever gets no data from the odd rank may return, but can't finish another call.
+  void note_success(const Case& calls, int rank) {
+    if (call_by(calls.calls.back(), rank, calls.ranks).collective == Collective::all_reduce)
+      record_.fail(fmt::format("{}, and it succeeded on rank {}", describe_disagreement(calls), rank));
+  }
+
   void expect_mismatch(const Case& calls, JobSession& session) {
-    const CaseCall& step = calls.calls.back();
-    const std::string what =
-        fmt::format("{}: the ranks disagree on {}",
-                    describe_call(calls, calls.calls.size() - 1, first_call()), step.disagree->field);
-    for (int rank = session.ranks().begin; rank < session.ranks().end; ++rank) {
-      const Call own = call_by(step, rank, calls.ranks);
-      if (own.collective == Collective::all_reduce)
-        return record_.fail(fmt::format("{}, and it succeeded on rank {}", what, rank));
-    }
+    for (int rank = session.ranks().begin; rank < session.ranks().end; ++rank) note_success(calls, rank);
     try {
-      gather_positions(session.ranks_of(step.communicator));
+      gather_positions(session.ranks_of(calls.calls.back().communicator));
     } catch (const Error&) {
       session.abort_all();
       throw;
     }
-    record_.fail(what + ", and it succeeded, and so did the next call");
+    record_.fail(describe_disagreement(calls) + ", and it succeeded, and so did the next call");
   }
 
   void note(const Outcome& own, JobRecord::Phase& phase, const std::vector<int>& members) {

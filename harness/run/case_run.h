@@ -30,6 +30,7 @@ class CaseRun {
   void run(Outcome& outcome);
   // If that has thrown: what had been promised to be right by then, and the wait for all that was started.
   void judge_returned(Outcome& outcome);
+  bool have_all_returned_on(int rank) const { return returned_[rank] == case_.calls.size(); }
   void synchronize() const { streams_.synchronize(); }
 
  private:

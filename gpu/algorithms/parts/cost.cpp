@@ -26,8 +26,10 @@ double busy_gbs(const Reach& reach) { return std::min(reach.one_peer_gbs, reach.
 
 double wire_us(const Layout& layout, const Work& work) {
   const double near_share = layout.ranks == 1 ? 1 : (layout.smallest_node_size() - 1.0) / (layout.ranks - 1);
+  // Where some pairs lack the links that rings use, each round waits for the slowest pair.
+  const double unevenness = layout.inside_node.all_peers_gbs < layout.ring_gbs / 2 ? 1.25 : 1;
   const double spread_us =
-      std::max(transfer_us(work.spread_bytes * near_share, layout.inside_node.all_peers_gbs),
+      std::max(unevenness * transfer_us(work.spread_bytes * near_share, layout.inside_node.all_peers_gbs),
                transfer_us(work.spread_bytes * (1 - near_share), layout.between_nodes.all_peers_gbs));
   return spread_us + transfer_us(work.near_bytes, busy_gbs(layout.inside_node)) +
          transfer_us(work.far_bytes, busy_gbs(layout.between_nodes)) +
