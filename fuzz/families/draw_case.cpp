@@ -86,7 +86,9 @@ void draw_calls(Draw& draw, const Scope& scope, Case& drawn, bool portable) {
   const int calls = drawn.ranks > 8   ? draw.between(1, 2)
                     : draw.one_in(30) ? draw.between(6, 12)
                                       : draw.pick({1, 1, 2, 2, 3, 3, 4, 5});
-  const std::size_t budget_bytes = draw_budget_bytes(draw, scope);
+  // Enough, now and then, to fill the transports' rings and to be reduced in shares.
+  const std::size_t budget_bytes =
+      drawn.job && draw.one_in(32) ? std::size_t{32 << 10} << draw.below(2) : draw_budget_bytes(draw, scope);
   CallDrawer drawer(draw, scope, drawn, portable);
   for (int i = 0; i < calls; ++i) {
     drawn.calls.push_back(i > 0 && draw.one_in(biases.repeat_odds)

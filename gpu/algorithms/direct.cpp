@@ -111,7 +111,13 @@ std::string direct_obstacle(const Request& request) {
 Work direct_work(const Request& request) {
   const Collective collective = regular_form(request.call.collective);
   const double n = request.ranks();
-  const double bytes = busiest_block_bytes(request.call, request.ranks());
+  double bytes = busiest_block_bytes(request.call, request.ranks());
+  // A rank with far more to receive than the rest need not share its node's NICs.
+  if (request.call.collective == Collective::reduce_scatter_v && request.layout.nodes() > 1) {
+    const Reach& far = request.layout.between_nodes;
+    bytes = std::max(most_bytes_in(request.call, n) / n,
+                     bytes * std::min(1.0, 2 * far.all_peers_gbs / far.one_peer_gbs));
+  }
   // A block's threads share out the signals.
   if (collective == Collective::barrier)
     return {.far_hops = 1, .messages = request.on_host ? n - 1 : std::ceil((n - 1) / 8)};

@@ -191,7 +191,10 @@ bool TagMatcher::await(TaggedRequest& request, std::optional<std::chrono::millis
     wait.longest_sleep = step.busy ? nap_for_a_gpu : nap_for_a_partner;
     return heard || step.moved ? net::Poll::busy : net::Poll::idle;
   });
-  if (result == net::WaitResult::done) return true;
+  if (result == net::WaitResult::done) {
+    comm.group->proxy.hand_over();  // The partner may need a last packet, and this process may exit now.
+    return true;
+  }
   std::optional<Error> verdict;
   try {
     abort.check();

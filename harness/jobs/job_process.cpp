@@ -122,8 +122,9 @@ class JobProgram {
   }
 
   Settings settings() const {
-    const auto note_choice = [&chosen = record_.chosen](const LaunchRecord& launch) {
-      chosen[key_of(launch.request.call)] = launch.decision.algorithm->name;
+    const auto note_choice = [&record = record_](const LaunchRecord& launch) {
+      record.has_lent_buffers |= launch.request.access == PeerAccess::buffers;
+      record.chosen[key_of(launch.request.call)] = launch.decision.algorithm->name;
     };
     return {.scratch_bytes = case_.settings.scratch_bytes,
             .timeout = timeout(),
@@ -336,6 +337,7 @@ class JobProgram {
       session.set_up();
       run.emplace(phase.calls, session, phase.expectations, first_call()).run(outcome);
     } catch (const Error&) {
+      record_.has_aborted = true;
       session.abort_all();
       for (const JobRank::Pointer& rank : ranks_) rank->abort();
       if (run) run->synchronize();

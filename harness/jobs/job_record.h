@@ -80,6 +80,7 @@ struct JobRecord {
 
   std::set<const JobFault*> begun_faults;
   bool has_disagreed = false;
+  bool has_lent_buffers = false, has_aborted = false;  // The first is to kernels on other GPUs.
   std::vector<Incident> incidents;
   std::map<Generation, std::chrono::nanoseconds>
       generations;                 // On which a call has succeeded, and since when.

@@ -112,6 +112,13 @@ std::string tell_story(const JobRecord& record) {
                      record.cluster.trace_digest());
 }
 
+// After an abort, a rank's stream goes on to reuse buffers that a peer's kernel may not have left yet.
+bool is_reuse_after_abort(std::string_view stopped, const JobRecord& record) {
+  const auto says = [&](std::string_view text) { return stopped.find(text) != std::string_view::npos; };
+  return record.has_lent_buffers && (record.has_aborted || record.has_disagreed) && says("race on") &&
+         (says("by a fill") || says("by a copy"));
+}
+
 struct JobResult {
   Outcome outcome;
   bool was_disturbed;
@@ -133,7 +140,7 @@ JobResult run_once(const Case& test_case, Subject subject, const RunOptions& opt
   for (const Incident& it : record.incidents) {
     if (it.error.lacks_algorithm()) throw Error(it.error);
   }
-  record.fail(stopped);
+  if (!is_reuse_after_abort(stopped, record)) record.fail(stopped);
   if (stopped.empty()) record.fail(broken_property(record));
   record.outcome.story = cluster.trace() + tell_story(record);
   JobResult result{std::move(record.outcome), !record.begun_faults.empty() || record.has_disagreed};

@@ -82,9 +82,14 @@ void JobSession::issue(const CaseCall& step, const Call& call, int rank, const B
 
 void JobSession::group(const std::function<void()>& calls) {
   std::vector<Transfer>& own = transfers_[net::this_thread_id()];
+  const auto needs_a_group = [](const CaseCall& step) { return step.group || step.point_to_point; };
+  const bool is_plain = ranks().end - ranks().begin == 1 && promises() == Promises::own &&
+                        std::ranges::none_of(phase_.calls, needs_a_group);
   try {
-    api_.group(calls);
-    for (Transfer& transfer : own) transfer.wait();
+    is_plain ? calls() : api_.group(calls);
+    for (Transfer& transfer : own) {
+      if (phase_.seed % 2 == 0 || !transfer.wait_for(std::chrono::milliseconds(1))) transfer.wait();
+    }
   } catch (const Error&) {
     own.clear();
     throw;
