@@ -89,6 +89,9 @@ void draw_calls(Draw& draw, const Scope& scope, Case& drawn, bool portable) {
   // Enough, now and then, to fill the transports' rings and to be reduced in shares.
   const std::size_t budget_bytes =
       drawn.job && draw.one_in(32) ? std::size_t{32 << 10} << draw.below(2) : draw_budget_bytes(draw, scope);
+  // Each pass through scratch takes simulated time, and too many would rightly time out.
+  if (std::size_t& scratch = drawn.settings.scratch_bytes; drawn.job && scratch > 0)
+    scratch = std::max(scratch, budget_bytes / 4);
   CallDrawer drawer(draw, scope, drawn, portable);
   for (int i = 0; i < calls; ++i) {
     drawn.calls.push_back(i > 0 && draw.one_in(biases.repeat_odds)

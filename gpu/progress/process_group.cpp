@@ -6,6 +6,7 @@ namespace lockstep {
 namespace {
 
 constexpr int job_hub = 0;  // Every process has a connection to it from the job's first all-gather.
+constexpr std::chrono::seconds patience_with_machines(5);
 constexpr std::chrono::seconds time_for_collector(2);  // To say who is missing.
 
 struct ChannelAddresses {
@@ -46,9 +47,18 @@ ProcessGroup::Series::Outcome ProcessGroup::Series::exchange(std::span<const int
   has_concluded_ = false;
   const std::shared_ptr<const AllGather::Round> round =
       series_->start(std::move(in_job), std::move(mine), label.has_value(), label.value_or(0));
+  net::Time next_give_up = engine.platform.now() +
+                           std::min<net::Duration>(patience_with_machines, net::bounded(state.timeout) / 2);
   const auto await = [&](net::Duration timeout) {
     lock.unlock();
     const net::WaitResult result = net::Wait{engine.platform, timeout, &stop, &state.bell}.until([&] {
+      // No call may have timed out, so survivors stop waiting for machines that do not answer.
+      if (label && !has_concluded_ && engine.platform.now() >= next_give_up) {
+        const auto give_up_lock = engine.lock_control();
+        group_.job->membership().give_up_unreachable();
+        next_give_up = engine.platform.now() + Links::heartbeat_period;
+        engine.wake();
+      }
       if (!has_concluded_ && state.departures.any()) {
         const auto review_lock = engine.lock_control();
         series_->review();

@@ -26,7 +26,7 @@ std::string why_job_cannot_run(Subject subject, const Case& test_case, const Lau
     return "a job runs on a simulated cluster: on host, emu or ptx, and without a launcher";
   if (subject == Subject::host && test_case.job->transport == "peer") return "the host has no transport peer";
   if (test_case.job->api == CaseJob::Api::lockstep) return "";
-  if (subject == Subject::host) return "NCCL's calls need GPUs";
+  if (subject == Subject::host) return "NCCL's calls need GPUs, which the host backend has not";
   for (const CaseCall& step : test_case.calls) {
     if (std::string why = why_nccl_lacks(step, nccl::version_code); !why.empty()) return why;
     const std::string field = step.disagree ? step.disagree->field : "";

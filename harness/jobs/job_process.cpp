@@ -18,7 +18,7 @@ namespace {
 using namespace std::chrono_literals;
 using Origin = Generation::Origin;
 
-constexpr int most_recoveries = 4;
+constexpr std::size_t spare_recoveries = 4;  // Beside one for each phase.
 
 int index_in(const std::vector<int>& members, int rank) {
   const auto found = std::ranges::find(members, rank);
@@ -33,7 +33,7 @@ class JobProgram {
   void run() {
     const bool has_joined = attempt([&] { join(); });
     bool is_well = has_joined && attempt([&] { go_on(); });
-    for (int left = most_recoveries; has_joined && !is_well && left > 0; --left) {
+    for (std::size_t left = phases() + spare_recoveries; has_joined && !is_well && left > 0; --left) {
       if (!attempt([&] { recover(); })) break;
       is_well = attempt([&] { go_on(); });
     }

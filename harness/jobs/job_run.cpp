@@ -96,9 +96,14 @@ emulator::ClusterConfig cluster_for(const Case& test_case, Subject subject, cons
 std::string tell_story(const JobRecord& record) {
   constexpr std::size_t most_lines = 24;
   std::multimap<std::chrono::nanoseconds, std::string> lines;
-  for (const Incident& it : record.incidents)
+  std::set<std::string_view> told;
+  for (const Incident& it : record.incidents) {
+    const std::vector<std::string_view> report = split(it.error.what(), '\n');
+    const bool is_told_in_full = report.size() == 1 || told.insert(it.error.what()).second;
     lines.emplace(it.time, fmt::format("process {}, during {}: {}", it.process, name(it.stage),
-                                       split(it.error.what(), '\n')[0]));
+                                       is_told_in_full ? fmt::format("{}", fmt::join(report, "\n  "))
+                                                       : "the same report"));
+  }
   for (const auto& [generation, time] : record.generations)
     lines.emplace(time, "a new communicator has " + describe_ranks(generation.members()));
   std::string story;
@@ -106,6 +111,12 @@ std::string tell_story(const JobRecord& record) {
     if (number++ < most_lines || number == lines.size())
       story += fmt::format("  at {:.6f} s, {}\n", std::chrono::duration<double>(time).count(), line);
   }
+  std::size_t not_begun = record.job.faults.size() - record.begun_faults.size();
+  for (int process = 0; process < std::ssize(record.progress); ++process)
+    not_begun += record.cluster.status(process).faults_not_begun;
+  if (not_begun > 0)
+    story += fmt::format("  {} of its {} faults did not happen: the stage or step never came\n", not_begun,
+                         record.job.faults.size());
   return story +
          fmt::format("  the job ended at {:.6f} s of simulated time; its trace has the digest {:016x}\n",
                      std::chrono::duration<double>(record.cluster.now()).count(),

@@ -17,7 +17,8 @@ const emulator::ClusterConfig& validated(const emulator::ClusterConfig& config) 
   if (config.machines < 1 || config.machines > most_machines)
     refuse("machines is {}; a simulated cluster has 1 to {}", config.machines, most_machines);
   if (config.gpus < 0 || config.gpus > 64) refuse("gpus is {}; a simulated machine has 0 to 64", config.gpus);
-  if (config.time_limit <= 0s || config.time_limit > net::forever)
+  if (config.time_limit <= 0s ||
+      config.time_limit > std::chrono::duration_cast<std::chrono::seconds>(net::forever))
     refuse("time_limit is {} s; it must be above 0, and at most ten years", config.time_limit.count());
   if (config.rdma && !Rdma::is_built) fail(ErrorCode::unavailable, "rdma needs a build with UCX's headers");
   return config;
@@ -82,9 +83,13 @@ void Cluster::stir(int machine) {
 
 Fault Cluster::checked(Fault fault) const {
   if (fault.process < 0 || fault.process >= std::ssize(processes))
-    refuse("the fault's process is {}, and {} have been started", fault.process, processes.size());
+    refuse("there is no process {}: {} have been started", fault.process, processes.size());
+  if (fault.kind < Fault::Kind::kill || fault.kind > Fault::Kind::failed_allocation)
+    refuse("the fault's kind is {}, which is none of Fault::Kind", static_cast<int>(fault.kind));
   if (fault.duration < 0s) refuse("the fault's duration is below 0");
-  if (fault.kind == Fault::Kind::delay && fault.duration > net::forever) refuse("a delay needs a duration");
+  if (fault.kind == Fault::Kind::delay &&
+      fault.duration > std::chrono::duration_cast<std::chrono::microseconds>(net::forever))
+    refuse("a delay needs a duration");
   for (const std::vector<int>* side : {&fault.from, &fault.to}) {
     for (const int machine : *side) {
       if (machine < 0 || machine >= config.machines)
@@ -155,11 +160,12 @@ std::string Cluster::describe_hang() {
   for (Process& process : processes) {
     for (Thread& thread : process.threads) {
       if (const std::string where = thread.describe_wait(); !where.starts_with("ProgressEngine::run"))
-        waiters[where].push_back(std::to_string(process.number));
+        waiters[where + (process.paused_until > loop.now ? ", and is paused" : "")].push_back(
+            std::to_string(process.number));
     }
   }
-  std::string text = fmt::format("hang: {} processes had not ended after {} s of simulated time",
-                                 running_processes, config.time_limit.count());
+  std::string text = fmt::format("hang: {} of {} processes had not ended after {} s of simulated time",
+                                 running_processes, processes.size(), config.time_limit.count());
   for (std::size_t line = 0; auto& [where, numbers] : waiters) {
     if (numbers.size() > most_lines) numbers.resize(most_lines), numbers.emplace_back("and more");
     if (line++ < most_lines) text += fmt::format("\n  process {} waits in {}", join(numbers), where);

@@ -82,7 +82,7 @@ std::string Process::describe_open() const {
 void Process::exit(State state) {
   if (state == State::returned) main_ = nullptr;
   for (; !exit_handlers_.empty(); exit_handlers_.pop_back()) exit_handlers_.back()();
-  planned_.clear();
+  status.faults_not_begun = std::exchange(planned_, {}).size();
   status.left_open = describe_open();
   for (; status.left_open.empty() && !locals_.empty(); locals_.pop_back())
     locals_.back().first->destroy(locals_.back().second);

@@ -23,6 +23,7 @@ class Process final : public net::Platform, public emulator::SimulatedHost {
   void end(State state);                // Its threads are abandoned, and the system takes back what it held.
   bool is_running() const { return status.state == State::running; }
   void plan(std::uint64_t steps, emulator::Fault fault);
+  std::size_t planned_faults() const { return planned_.size(); }
 
   void step() const { const_cast<Process*>(this)->step(); }
   void step() override;

@@ -60,7 +60,10 @@ void SimulatedCluster::inject_after_steps(std::uint64_t steps, const Fault& faul
 std::string SimulatedCluster::run() { return cluster_->run(); }
 
 ProcessStatus SimulatedCluster::status(int process) const {
-  return cluster_->processes[cluster_->checked({.process = process}).process].status;
+  const network::Process& found = cluster_->processes[cluster_->checked({.process = process}).process];
+  ProcessStatus status = found.status;
+  status.faults_not_begun += found.planned_faults();
+  return status;
 }
 
 std::chrono::nanoseconds SimulatedCluster::now() const { return cluster_->loop.now; }
@@ -78,6 +81,7 @@ void SimulatedCluster::sleep(std::chrono::nanoseconds duration) {
 
 void SimulatedCluster::in_threads(int threads, const std::function<void(int thread)>& work) {
   network::Process& process = calling_thread("in_threads").process;
+  if (threads < 0) refuse("threads is {}; it must be 0 or more", threads);
   std::exception_ptr failure;
   const auto run = [&](int thread) {
     try {

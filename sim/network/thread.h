@@ -68,7 +68,7 @@ class Thread {
 
   Cluster& cluster_;
   std::function<void()> body_;
-  emulator::Fiber fiber_{1 << 20};
+  emulator::Fiber fiber_{8 << 20};
   ThreadContext context_;
   emulator::HostThread driver_state_;
   Exceptions exceptions_;

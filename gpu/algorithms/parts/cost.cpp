@@ -26,11 +26,9 @@ double busy_gbs(const Reach& reach) { return std::min(reach.one_peer_gbs, reach.
 
 double wire_us(const Layout& layout, const Work& work) {
   const double near_share = layout.ranks == 1 ? 1 : (layout.smallest_node_size() - 1.0) / (layout.ranks - 1);
-  // Where some pairs lack the links that rings use, each round waits for the slowest pair.
-  const double unevenness = layout.inside_node.all_peers_gbs < layout.ring_gbs / 2 ? 1.25 : 1;
-  const double spread_us =
-      std::max(unevenness * transfer_us(work.spread_bytes * near_share, layout.inside_node.all_peers_gbs),
-               transfer_us(work.spread_bytes * (1 - near_share), layout.between_nodes.all_peers_gbs));
+  const double spread_us = std::max(
+      unevenness(layout) * transfer_us(work.spread_bytes * near_share, layout.inside_node.all_peers_gbs),
+      transfer_us(work.spread_bytes * (1 - near_share), layout.between_nodes.all_peers_gbs));
   return spread_us + transfer_us(work.near_bytes, busy_gbs(layout.inside_node)) +
          transfer_us(work.far_bytes, busy_gbs(layout.between_nodes)) +
          transfer_us(work.ring_bytes, layout.ring_gbs);
@@ -60,6 +58,10 @@ double hop_us(const Layout& layout, bool is_far) {
   constexpr double network_message_us = 4;  // A proxy posts and completes it.
   if (!is_far) return layout.inside_node.latency_us;
   return layout.between_nodes.latency_us + (layout.nodes() > 1 ? network_message_us : 0);
+}
+
+double unevenness(const Layout& layout) {
+  return layout.inside_node.all_peers_gbs < layout.ring_gbs / 2 ? 1.25 : 1;
 }
 
 bool is_on_another_node(const Layout& layout, int rank, std::int64_t peer) {

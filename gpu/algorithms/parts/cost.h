@@ -43,6 +43,9 @@ Estimate paced(Estimate estimate, Planner planner);
 double transfer_us(double bytes, double gbs);
 double hop_us(const Layout& layout, bool is_far);  // From sending a small message until it can be received.
 
+// How much longer sending to all of a node takes, where some pairs lack the links that rings use.
+double unevenness(const Layout& layout);
+
 // Also true of a peer that does not exist, which a plan that is not yet proved may name.
 bool is_on_another_node(const Layout& layout, int rank, std::int64_t peer);
 

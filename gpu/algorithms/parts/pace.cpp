@@ -132,7 +132,9 @@ class Pace {
       if (!is_message(destination)) continue;
       const Layout& layout = request_.layout;
       const Reach& reach = is_far(destination, iteration) ? layout.between_nodes : layout.inside_node;
-      wire_us += transfer_us(bytes_of(destination), reach.one_peer_gbs);
+      const bool spreads =
+          &reach == &layout.inside_node && (destination.fan || !destination.peer->is_constant());
+      wire_us += (spreads ? unevenness(layout) : 1) * transfer_us(bytes_of(destination), reach.one_peer_gbs);
     }
     return gpu_message_us + std::max(wire_us, transfer_us(std::max(read, written), slices_ * block_gbs));
   }

@@ -99,6 +99,26 @@ TEST(SimulatedCluster, ALargeJobLosesAMachineAndGoesOn) {
   }
 }
 
+TEST(SimulatedCluster, AShrinkLeavesOutASilentMachineThoughNoCallTimedOut) {
+  for (const int crashed : {0, 4}) {
+    SimulatedCluster cluster({.machines = 3, .rdma = has_rdma()});
+    std::vector<int> sizes;
+    int joined = 0;
+    cluster.launch(4, [&](int /*rank*/) {
+      Communicator comm = Communicator::join(Job::from_environment(), Device(0, Backend::host));
+      sum_of(comm, 1);
+      if (++joined == comm.size()) cluster.inject({Kind::crash, crashed});
+      SimulatedCluster::sleep(1s);
+      comm.abort();
+      const int size = comm.shrink().size();
+      sizes.push_back(size);
+    });
+    EXPECT_EQ(cluster.run(), "");
+    EXPECT_EQ(sizes, std::vector(8, 8));
+    EXPECT_LT(cluster.now(), 30s);
+  }
+}
+
 TEST(SimulatedCluster, TheSeedDecidesEveryStep) {
   const auto trace_of = [](std::uint64_t seed) {
     SimulatedCluster cluster({.seed = seed, .machines = 2, .gpus = 1, .keeps_trace = true});
@@ -139,6 +159,8 @@ TEST(SimulatedCluster, RefusesWhatItDoesNotHave) {
   SimulatedCluster cluster({.machines = 2});
   EXPECT_THAT(test::error_of([&] { cluster.start(2, [] {}); }), HasSubstr("machine"));
   EXPECT_THAT(test::error_of([&] { cluster.inject({Kind::kill, 0}); }), HasSubstr("process"));
+  EXPECT_THAT(test::error_of([] { SimulatedCluster({.time_limit = std::chrono::seconds::max()}); }),
+              HasSubstr("ten years"));
   EXPECT_THAT(test::error_of([] { SimulatedCluster::sleep(1s); }), HasSubstr("simulated"));
 }
 

@@ -58,7 +58,8 @@ struct ProcessStatus {
 
   State state = State::running;
   int machine = 0;
-  std::string left_open;  // At its end: "2 sockets, 1 thread", or "".
+  std::string left_open;             // At its end: "2 sockets, 1 thread", or "".
+  std::size_t faults_not_begun = 0;  // Those of inject_after_steps whose step it has not reached.
 };
 
 // Simulated threads take turns on the real thread that calls `run`, so their code needs no locks. It must
