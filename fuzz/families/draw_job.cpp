@@ -143,6 +143,15 @@ void draw_faults(Draw& draw, Case& drawn) {
               {.deed = JobFault::Deed::exit, .fault = {FaultKind::kill, process}, .during = Stage::end}};
     if (draw.one_in(2)) faults.pop_back();
   }
+  for (int call = 0; call < std::ssize(drawn.calls); ++call) {  // Some time out in a shrink, and try another.
+    const std::optional<Regroup>& before = drawn.calls[call].before;
+    if (!before || before->kind != Regroup::Kind::shrink || !draw.one_in(4)) continue;
+    const int process = static_cast<int>(draw.below(drawn.job->processes.size()));
+    faults = {{.fault = {FaultKind::pause, process, std::chrono::milliseconds(draw.between(2000, 10'000))},
+               .during = Stage::regroup,
+               .call = call,
+               .steps = draw.below(draw.pick({10, 100}))}};
+  }
   drawn.settings.timeout_ms = faults.empty() ? 10'000 : draw.pick({2000, 3000, 3000, 8000});
 }
 

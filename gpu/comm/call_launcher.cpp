@@ -127,7 +127,10 @@ HostTask* CallLauncher::launch_collective(std::span<Operation* const> by_rank, b
         kernels::reduction_of(call.type, call.op, comm_.ranks(), call.wraps_average);
     Work work{prepared.code,       by_rank, extents_, type, count, reduction, call.root, shape,
               prepared.descriptor, may_wait};
-    if (registered) map_buffers(work, *registered, comm_);
+    if (registered) {
+      comm_.abort().note_borrowed_buffers();
+      map_buffers(work, *registered, comm_);
+    }
     launched = engine_.launch(std::move(work));
   } else if (!sees_all) {
     launched.task = launch_empty(by_rank, prepared, may_wait);

@@ -144,8 +144,9 @@ void Communicator::check() const { state().abort().check(); }
 
 bool Communicator::was_cut_short() const {
   const std::vector<int>& local = state().local_ranks();
-  return std::ranges::any_of(local,
-                             [&](int rank) { return state().abort().flags.awaited_by(rank).has_value(); });
+  return state().abort().has_lender_stopped() || std::ranges::any_of(local, [&](int rank) {
+           return state().abort().flags.awaited_by(rank).has_value();
+         });
 }
 
 void Communicator::set_timeout(std::chrono::milliseconds timeout) {

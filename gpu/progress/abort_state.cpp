@@ -63,6 +63,7 @@ void AbortState::explain_with(const void* key, Explanation explanation) {
 
 void AbortState::stop() {
   is_handled_ = true;
+  log_.note_stop();
   flags.stop();
   bell.ring();
   job_.engine->wake();
@@ -138,9 +139,10 @@ std::optional<std::string> AbortState::unmet_need() const {
 }
 
 void AbortState::review() {
-  if (!log_.audit_all() && !unmet_need()) return;
+  if (!log_.audit_all() && !unmet_need() && !has_lender_stopped()) return;
   const auto lock = job_.engine->lock_control();
   examine();
+  if (has_lender_stopped()) stop();
 }
 
 // Looks for a failure that nobody has reported yet.

@@ -44,6 +44,11 @@ class AbortState final : public net::StopSource, Membership::Subscriber {
   bool accept(std::optional<std::uint64_t> differing_call);  // The result of an audit. False if it found one.
   void report_disconnect(int process, const std::string& why);  // Of a transport.
 
+  // A process that has stopped takes its buffers back at once, before word of that arrives. So whoever reads
+  // them in place looks for a stop afterwards.
+  void note_borrowed_buffers() { borrows_buffers_ = true; }
+  bool has_lender_stopped() const { return borrows_buffers_ && log_.has_another_stopped(); }
+
   void pin_flags(SharedMemory pinned);
   void explain_with(const void* key, Explanation explanation);  // An empty one takes it back.
 
@@ -121,7 +126,7 @@ class AbortState final : public net::StopSource, Membership::Subscriber {
   const RankMap& ranks_;
   const LaunchSets& sets_;
   const CallLog& log_;
-  std::atomic<bool> has_successor_ = false;
+  std::atomic<bool> has_successor_ = false, borrows_buffers_ = false;
   std::atomic<std::uint64_t> shrunk_to_ = 0;
 
   bool is_handled_ = false;  // The stop has a verdict, or one is on its way.

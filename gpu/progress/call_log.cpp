@@ -125,6 +125,11 @@ std::optional<std::uint64_t> CallLog::audit_mapped() const {
   return std::nullopt;
 }
 
+bool CallLog::has_another_stopped() const {
+  return std::ranges::any_of(mapped_,
+                             [&](int process) { return others_[process].ring.load()->has_stopped.load(); });
+}
+
 std::optional<std::uint64_t> CallLog::audit_all() const {
   for (int process = last_listed_; process >= 0; process = others_[process].listed_before) {
     if (const auto number = audit(process)) return number;

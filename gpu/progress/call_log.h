@@ -72,6 +72,9 @@ class CallLog {
   std::optional<std::uint64_t> audit_mapped() const;
   std::optional<std::uint64_t> audit_all() const;
 
+  void note_stop() const { ring().has_stopped = true; }
+  bool has_another_stopped() const;  // Of the processes whose logs are mapped.
+
   // One-to-one in either argument, so two logs that differ in one call differ from then on.
   static std::uint64_t mix(std::uint64_t hash, std::uint64_t word) {
     hash = (hash ^ word) * 0x9e3779b97f4a7c15ULL;
@@ -85,6 +88,7 @@ class CallLog {
   // the count again, and trusts the hash only if the writer was still half a ring from its place.
   struct Ring {
     alignas(64) std::atomic<std::uint64_t> calls;
+    std::atomic<bool> has_stopped;
     alignas(64) std::atomic<std::uint64_t> hashes[capacity];
   };
   struct Other {

@@ -27,6 +27,7 @@ struct Harm {
       shortage |= is(FaultKind::failed_allocation);
     }
     slowness = held_up > held_up.zero();
+    silence = held_up > std::chrono::seconds(1) && record.job.machines() > 1;
     stall = 2 * held_up > std::chrono::milliseconds(record.test_case.settings.timeout_ms);
   }
 
@@ -34,6 +35,7 @@ struct Harm {
   bool any() const { return early_death || last_exit || any_but_deaths(); }
 
   bool slowness = false, stall = false;  // The second is long enough for a time-out.
+  bool silence = false;  // Long enough to miss heartbeats, after which a closed port proves no death.
   bool early_death = false, last_exit = false;
   bool cut = false, broken_connection = false, damage = false, shortage = false;
 };
@@ -113,7 +115,7 @@ std::string missed_recovery(const JobRecord& record, const Harm& harm) {
     return step.before && step.before->kind >= Regroup::Kind::shrink;
   };
   const auto is_of_join = [](const Incident& it) { return it.stage == Stage::join; };
-  if (harm.any_but_deaths() || record.job.api != CaseJob::Api::lockstep ||
+  if (harm.any_but_deaths() || (harm.silence && harm.any()) || record.job.api != CaseJob::Api::lockstep ||
       std::ranges::any_of(record.test_case.calls, regroups) ||
       std::ranges::any_of(record.incidents, is_of_join))
     return "";

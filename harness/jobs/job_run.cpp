@@ -126,13 +126,15 @@ std::string tell_story(const JobRecord& record) {
 // After an abort, a rank's stream goes on to reuse buffers that a peer's kernel may not have left yet.
 bool is_reuse_after_abort(std::string_view stopped, const JobRecord& record) {
   const auto says = [&](std::string_view text) { return stopped.find(text) != std::string_view::npos; };
-  return record.has_lent_buffers && (record.has_aborted || record.has_disagreed) && says("race on") &&
+  return record.has_lent_buffers &&
+         (record.has_aborted || record.has_disagreed || !record.begun_faults.empty()) && says("race on") &&
          (says("by a fill") || says("by a copy"));
 }
 
 struct JobResult {
   Outcome outcome;
   bool was_disturbed;
+  bool raced_after_abort;
   std::vector<Generation> generations;
 };
 
@@ -151,10 +153,11 @@ JobResult run_once(const Case& test_case, Subject subject, const RunOptions& opt
   for (const Incident& it : record.incidents) {
     if (it.error.lacks_algorithm()) throw Error(it.error);
   }
-  if (!is_reuse_after_abort(stopped, record)) record.fail(stopped);
+  record.fail(stopped);
   if (stopped.empty()) record.fail(broken_property(record));
   record.outcome.story = cluster.trace() + tell_story(record);
-  JobResult result{std::move(record.outcome), !record.begun_faults.empty() || record.has_disagreed};
+  JobResult result{std::move(record.outcome), !record.begun_faults.empty() || record.has_disagreed,
+                   is_reuse_after_abort(stopped, record)};
   for (const auto& [generation, time] : record.generations) result.generations.push_back(generation);
   return result;
 }
@@ -223,6 +226,11 @@ bool JobRecord::has_died(int process) const {
 
 Outcome run_job(const Case& test_case, Subject subject, const RunOptions& options, bool lists_events) {
   JobResult result = run_once(test_case, subject, options, lists_events);
+  if (result.raced_after_abort) {  // Its results must still be right.
+    Case unwatched = test_case;
+    unwatched.settings.detect_races = false;
+    return run_job(unwatched, subject, options, lists_events);
+  }
   std::string& failure = result.outcome.failure;
   if (test_case.ranks > most_compared_ranks) return std::move(result.outcome);
   if (failure.empty() && !result.was_disturbed && test_case.job->processes.size() > 1)
