@@ -8,3 +8,9 @@ lockstep_rebuild(coverage FROM ${PROJECT_SOURCE_DIR}
   OPTIONS -Og --coverage -fprofile-filter-files=/gpu/ -fprofile-update=atomic -fsanitize-coverage=trace-pc
   KERNEL_OPTIONS -Og -fprofile-update=single
   LINK --coverage lockstep_edges)
+
+if(LOCKSTEP_TESTS AND NOT LOCKSTEP_SANITIZE_RUNTIME)  # It compiles the library again.
+  add_test(NAME Coverage.ReportsLinesAndEdges COMMAND lockstep_command fuzz --coverage --cases 200)
+  set_tests_properties(Coverage.ReportsLinesAndEdges PROPERTIES LABELS slow
+    PASS_REGULAR_EXPRESSION "gpu/kernels +[0-9]+ +[5-9][0-9].*edges by [0-9]+ programs: nothing failed")
+endif()

@@ -102,7 +102,7 @@ std::shared_ptr<const net::SharedFile> lease_on(const void* allocation) {
   const std::lock_guard lock(exports().mutex);
   const auto known = exports().by_address.find(allocation);
   if (known != exports().by_address.end()) return known->second.lease;
-  const std::shared_ptr<const net::SharedFile> lease =
+  std::shared_ptr<const net::SharedFile> lease =
       net::this_platform().make_shared_file(1, net::SharedFile::Use::whole);
   exports().by_address[allocation].lease = lease;
   return lease;

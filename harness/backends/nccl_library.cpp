@@ -109,9 +109,8 @@ std::string why_nccl_lacks(const CaseCall& step, int version) {
   const Type last_type = version >= first_with_fp8 ? Type::f8e5m2 : Type::f64;
   if (reduces(call.collective) && (call.type > last_type || call.op > Op::premul_sum))
     return "NCCL lacks the type or the operator";
-  if (step.disagree && step.disagree->field == "type" && !reduces(call.collective) &&
-      call.type >= Type::f8e4m3)
-    return "NCCL gets the type as bytes, so ranks can't disagree on it";
+  if (step.disagree && !reduces(call.collective) && call.type >= Type::f8e4m3)
+    return "NCCL gets the type as bytes, which may hide a disagreement";
   if (call.reproducible || !call.algorithm.empty() || step.is_tagged || step.is_registered)
     return "NCCL has no reproducible mode, named algorithms, tagged messages or RegisteredMemory";
   return "";

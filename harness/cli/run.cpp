@@ -30,6 +30,7 @@ Case case_from(const Arguments& arguments, RunOptions& options) {
     test_case.topology =
         test_case.topology->with_nodes(static_cast<int>(*arguments.integer("--nodes", 1, max_ranks)));
   } else if (std::optional<Topology> topology = topology_from(arguments)) {
+    if (test_case.job) refuse("--topology does not go with a case that has a job");
     test_case.topology = topology;
   }
   options.add_algorithms_of(test_case, path.substr(0, path.rfind('/') + 1));

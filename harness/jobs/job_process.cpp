@@ -115,6 +115,7 @@ class JobProgram {
     for (const JobProcess& earlier : std::span(record_.job.processes).first(process_))
       place += earlier.machine == spec_.machine ? earlier.ranks : 0;
     std::vector<Device> devices;
+    devices.reserve(spec_.ranks);
     const int gpus = Device::count(backend);
     for (int i = 0; i < spec_.ranks; ++i)
       devices.push_back(i < gpus ? Device((place + i) % gpus, backend) : Device(devices[i % gpus]));

@@ -51,7 +51,6 @@ bool is_explained(const Incident& it, const Harm& harm, const JobRecord& record)
     case ErrorCode::mismatch:
       return record.has_disagreed || (harm.any() && it.stage != Stage::calls);
     case ErrorCode::aborted:
-      return harm.any() || record.has_disagreed;
     case ErrorCode::network:
     case ErrorCode::timeout:
       return harm.any() || record.has_disagreed;

@@ -10,6 +10,8 @@
 namespace lockstep::harness {
 namespace {
 
+constexpr const char* no_output = "no output";
+
 struct SavedCall {
   std::string algorithm;
   bool exact;
@@ -35,7 +37,7 @@ SavedCall read_call(const JsonField& object, Type type, int ranks) {
     if (std::ssize(object[key].list()) != ranks) object[key].refuse("it needs one entry for each rank");
   }
   for (const JsonField& crc : object["crc32"].list())
-    call.crc32.push_back(crc.is_null() ? "no output" : crc.string());
+    call.crc32.push_back(crc.is_null() ? no_output : crc.string());
   for (const JsonField& row : object["values"].list()) {
     Bytes& bytes = call.values.emplace_back();
     for (const JsonField& value : row.is_null() ? std::vector<JsonField>() : row.list()) {
@@ -104,12 +106,16 @@ void compare_runs(const Case& test_case, const SavedRun& first, const SavedRun& 
     const std::string where = fmt::format("{}, {}", pair, describe_call(test_case, i));
     if (const std::string text = output_difference(left, right, test_case.calls[i].call.type);
         !text.empty()) {
-      const bool may_differ = !(left.exact && right.exact) && (left.algorithm != right.algorithm ||
-                                                               !same_name(first.backend, second.backend));
+      const auto has_output = [](const std::string& crc) { return crc != no_output; };
+      const bool may_differ =
+          std::ranges::equal(left.crc32, right.crc32, {}, has_output, has_output) &&
+          !(left.exact && right.exact) &&
+          (left.algorithm != right.algorithm || !same_name(first.backend, second.backend));
       (may_differ ? result.notes : result.differences)
           .push_back(
               fmt::format("{}: {}{}", where, text, may_differ ? " (they may add in different orders)" : ""));
     }
+    if (test_case.job && (left.time_us == 0 || right.time_us == 0)) continue;  // A fault cut it short.
     const bool too_slow = max_slowdown && right.time_us > *max_slowdown * left.time_us;
     (too_slow ? result.differences : result.notes)
         .push_back(fmt::format("{}: time {:.1f} us by {}, then {:.1f} us by {} ({:.2f}x){}", where,

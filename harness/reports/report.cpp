@@ -90,6 +90,11 @@ std::string outcome_to_text(const Case& test_case, const Outcome& outcome) {
       fmt::format("{}: {}\n", name(outcome.subject), outcome.failure.empty() ? "ok" : "FAILED");
   for (std::size_t i = 0; i < outcome.calls.size(); ++i) {
     const CallOutcome& call = outcome.calls[i];
+    if (test_case.job && call.launch.algorithm == "none" &&
+        std::ranges::none_of(call.judgement.crc32, [](const auto& crc) { return crc.has_value(); })) {
+      text += fmt::format("  {}: no rank has an output\n", describe_call(test_case, i));
+      continue;
+    }
     std::vector<std::string> times;
     if (!test_case.job && !is_emulated(outcome.subject))
       times.push_back(fmt::format("{:.1f} us measured", call.measured_us));

@@ -44,6 +44,7 @@ Cluster::Cluster(const emulator::ClusterConfig& its_config)
   for (Host& host : hosts) host.clock_offset = 1h + loop.up_to(1h);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): only for want of memory, and then no later step is sound.
 Cluster::~Cluster() {
   for (Process& process : processes) process.end(emulator::ProcessStatus::State::killed);
 }

@@ -39,7 +39,7 @@ struct Host {
 class Cluster {
  public:
   explicit Cluster(const emulator::ClusterConfig& its_config);
-  ~Cluster();
+  ~Cluster();  // NOLINT(bugprone-exception-escape)
 
   int start(int machine, std::function<void()> main, const emulator::SimulatedCluster::Variables& variables);
   emulator::Fault checked(emulator::Fault fault) const;  // With both sides of a partition listed.

@@ -19,6 +19,7 @@ class SharedFiles::Hold {
     ++file.holds;
     file.openers += is_opened ? 1 : 0;
   }
+  // NOLINTNEXTLINE(bugprone-exception-escape): only for want of memory, and then no later step is sound.
   ~Hold() {
     process.work();
     file.openers -= entry_->second ? 1 : 0;

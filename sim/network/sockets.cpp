@@ -13,6 +13,7 @@ namespace {
 class SimulatedSocket final : public net::Socket {
  public:
   explicit SimulatedSocket(std::shared_ptr<Port> its_port) : port(std::move(its_port)) {}
+  // NOLINTNEXTLINE(bugprone-exception-escape): only for want of memory, and then no later step is sound.
   ~SimulatedSocket() override {
     port->process.work();
     port->close();

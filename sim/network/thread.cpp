@@ -179,10 +179,12 @@ void leave_behind(const void* object) {
 // What an abandoned stack points to is lost on purpose, so a leak checker gets a copy of it.
 Thread::~Thread() {
   if (has_returned) return;
-  if (!is_users) leave_behind(new std::function(std::move(body_)));  // It may own the library's objects.
+  if (!is_users)
+    leave_behind(new (std::nothrow) std::function(std::move(body_)));  // It may own the library's objects.
   if (__lsan_ignore_object == nullptr) return;
   const std::span<const std::byte> stack = fiber_.used_stack();
-  auto* copy = new std::byte[stack.size() + sizeof context_ + sizeof exceptions_];
+  auto* copy = new (std::nothrow) std::byte[stack.size() + sizeof context_ + sizeof exceptions_];
+  if (copy == nullptr) return;
   std::memcpy(copy, stack.data(), stack.size());
   std::memcpy(copy + stack.size(), &context_, sizeof context_);
   std::memcpy(copy + stack.size() + sizeof context_, &exceptions_, sizeof exceptions_);
