@@ -153,9 +153,10 @@ bool Links::is_unanswered(ProcessId process) const {
   return outage != outages_.end() && (outage->second.port_closed || outage->second.failures > 1);
 }
 
+// By then the other end has noticed the silence too, and will not take this process's exit for a death.
 bool Links::is_unreachable(ProcessId process) const {
   const Link* link = find(process);
-  return link != nullptr && platform_.now() - link->heard >= silence_limit &&
+  return link != nullptr && platform_.now() - link->heard >= silence_limit + 2 * heartbeat_period &&
          (is_unanswered(process) || poller_.is_retransmitting(link->connection));
 }
 

@@ -109,7 +109,13 @@ void Membership::read_news(int sender, const News& news) {
     given_up_ = true;
     return learn({sender, true, false, "it has given this process up as lost"});
   }
-  for (const Departure& departure : news.departures) learn(departure);
+  for (const Departure& departure : news.departures) {
+    // This process may still reach it. If so, it must not take this one's later exit for a death.
+    if (departure.lost && !departure.ended && !is_gone(departure.process) &&
+        contacts_.contains(departure.process))
+      transmit(departure.process, news_topic, net::encode(News{.departures = {departure}}));
+    learn(departure);
+  }
   for (const auto& [process, silences] : news.silences) note_silence(process, silences);
 }
 

@@ -137,7 +137,7 @@ void ResultComparison::await_verdict(const Operation& operation) {
     }
     return missing.empty() ? net::Poll::done : heard ? net::Poll::busy : net::Poll::idle;
   });
-  if (result == net::WaitResult::done) return;
+  if (result == net::WaitResult::done) return comm_.group->proxy.hand_over();  // The others await its CRC.
   abort.check();
   fail(ErrorCode::timeout, "the time-out of {} ms ran out: rank {} waits for the CRC-32 of {} from {}",
        abort.timeout.load().count(), operation.rank, operation.describe(), describe_ranks(missing));

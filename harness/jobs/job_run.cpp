@@ -123,12 +123,14 @@ std::string tell_story(const JobRecord& record) {
                      record.cluster.trace_digest());
 }
 
-// After an abort, a rank's stream goes on to reuse buffers that a peer's kernel may not have left yet.
-bool is_reuse_after_abort(std::string_view stopped, const JobRecord& record) {
+// After an abort, a rank's stream goes on to reuse buffers that a peer's kernel may not have left yet. And a
+// kernel that gives up drops a packet of which it has seen half.
+bool is_race_after_abort(std::string_view stopped, const JobRecord& record) {
   const auto says = [&](std::string_view text) { return stopped.find(text) != std::string_view::npos; };
-  return record.has_lent_buffers &&
-         (record.has_aborted || record.has_disagreed || !record.begun_faults.empty()) && says("race on") &&
-         (says("by a fill") || says("by a copy"));
+  const bool is_reuse =
+      record.has_lent_buffers && says("race on") && (says("by a fill") || says("by a copy"));
+  return (record.has_aborted || record.has_disagreed || !record.begun_faults.empty()) &&
+         (is_reuse || says("reliance on a vector store"));
 }
 
 struct JobResult {
@@ -157,7 +159,7 @@ JobResult run_once(const Case& test_case, Subject subject, const RunOptions& opt
   if (stopped.empty()) record.fail(broken_property(record));
   record.outcome.story = cluster.trace() + tell_story(record);
   JobResult result{std::move(record.outcome), !record.begun_faults.empty() || record.has_disagreed,
-                   is_reuse_after_abort(stopped, record)};
+                   is_race_after_abort(stopped, record)};
   for (const auto& [generation, time] : record.generations) result.generations.push_back(generation);
   return result;
 }
