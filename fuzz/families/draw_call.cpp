@@ -53,9 +53,13 @@ void CallDrawer::draw_signature(Call& call, Collective collective) {
   call.type = draw_.among(scope_.filter.types, all_types());
   if (!reduces(collective)) return;
   call.reproducible = !portable_ && draw_.one_in(4);
+  // Sums of floats show the order of adding, which most other reductions hide.
+  const bool is_float_sum = scope_.filter.types.empty() && scope_.filter.ops.empty() && draw_.one_in(3);
+  if (is_float_sum) call.type = draw_.pick({Type::f32, Type::f32, Type::f64, Type::f16, Type::bf16});
   call.wide_partials = (call.type == Type::f16 || call.type == Type::bf16) && draw_.one_in(3);
   for (int attempt = 0; attempt < 1000; ++attempt) {
-    call.op = draw_.among(scope_.filter.ops, all_ops());
+    call.op =
+        is_float_sum ? draw_.pick({Op::sum, Op::sum, Op::avg}) : draw_.among(scope_.filter.ops, all_ops());
     if (supports(call.type, call.op)) return;
     if (!scope_.filter.ops.empty()) call.type = draw_.among(scope_.filter.types, all_types());
   }

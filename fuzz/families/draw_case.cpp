@@ -82,7 +82,12 @@ void draw_calls(Draw& draw, const Scope& scope, Case& drawn, bool portable) {
     biases.group_odds = 1;
     biases.streams = biases.in_stream_odds = 2;
   }
-  if (drawn.job && draw.one_in(10)) biases.disagree_odds = 1;
+  Scope narrowed = scope;
+  if (drawn.job && draw.one_in(8)) {  // No rank may finish an all-reduce that ranks disagree on.
+    biases.disagree_odds = 1;
+    if (scope.filter.collectives.empty() && scope.filter.algorithms.empty())
+      narrowed.filter.collectives = {Collective::all_reduce};
+  }
   const int calls = drawn.ranks > 8   ? draw.between(1, 2)
                     : draw.one_in(30) ? draw.between(6, 12)
                                       : draw.pick({1, 1, 2, 2, 3, 3, 4, 5});
@@ -92,7 +97,7 @@ void draw_calls(Draw& draw, const Scope& scope, Case& drawn, bool portable) {
   // Each pass through scratch takes simulated time, and too many would rightly time out.
   if (std::size_t& scratch = drawn.settings.scratch_bytes; drawn.job && scratch > 0)
     scratch = std::max(scratch, budget_bytes / 4);
-  CallDrawer drawer(draw, scope, drawn, portable);
+  CallDrawer drawer(draw, narrowed, drawn, portable);
   for (int i = 0; i < calls; ++i) {
     drawn.calls.push_back(i > 0 && draw.one_in(biases.repeat_odds)
                               ? drawer.like(drawn.calls.back(), budget_bytes)

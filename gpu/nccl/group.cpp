@@ -103,6 +103,9 @@ void add_to_group(Handle handle, CallInfo info) {
   std::vector<Batch>& batches = open_group()->batches;
   auto batch = std::ranges::find(batches, comm, &Batch::comm);
   if (batch == batches.end()) batch = batches.insert(batch, {comm, std::move(state)});
+  // Ranks make collectives in one order, which a message that only some of them make must not change.
+  if (!info.is_message() && std::ranges::all_of(batch->infos, &CallInfo::is_message))
+    batch = std::rotate(batch, std::next(batch), batches.end());
   batch->infos.push_back(info);
   if (std::ranges::count(batch->streams, info.stream) == 0) batch->streams.push_back(info.stream);
   include(comm);

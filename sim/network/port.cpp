@@ -139,6 +139,7 @@ void Port::deliver(Segment& segment) {
   if (segment.kind == Segment::Kind::call) return reach_listener() ? void() : break_off(ECONNREFUSED);
   const std::shared_ptr<Port> peer = peer_.lock();
   if (!peer || peer->error_ != 0 || (peer->is_closed_ && segment.kind != Segment::Kind::end)) {
+    if (peer && peer->error_ == 0 && !peer->outgoing_.empty()) return peer->send_reset();
     if (peer) peer->break_off(ECONNRESET);
     if (cluster_.carries(peer_machine_, process.machine)) break_off(has_ended_ ? EPIPE : ECONNRESET);
     return;
@@ -164,7 +165,16 @@ void Port::reset() {
   break_off(ECONNRESET);
 }
 
-// Closing with input unread resets the connection, and what was waiting for the peer's window is lost.
+// It follows what is on the wire. What was waiting for the peer's window is lost.
+void Port::send_reset() {
+  while (!outgoing_.empty() && (retries_ > 0 || room() < cluster_.habits.window_bytes / 2)) {
+    outgoing_bytes_ -= outgoing_.back().bytes.size();
+    outgoing_.pop_back();
+  }
+  send(Segment::Kind::reset);
+}
+
+// Closing with input unread resets the connection.
 void Port::close() {
   const std::shared_ptr<Port> self = shared_from_this();
   cluster_.loop.note(process.number, "socket {} closes", number);
@@ -179,12 +189,8 @@ void Port::close() {
   }
   if (!is_connected_) outgoing_.clear();
   if (!is_connected_ || error_ != 0) return;
-  const bool has_unread = read_ < input_.size();
-  while (has_unread && !outgoing_.empty() && (retries_ > 0 || room() < cluster_.habits.window_bytes / 2)) {
-    outgoing_bytes_ -= outgoing_.back().bytes.size();
-    outgoing_.pop_back();
-  }
-  if (has_unread || !is_shut_) send(has_unread ? Segment::Kind::reset : Segment::Kind::end);
+  if (read_ < input_.size()) return send_reset();
+  if (!is_shut_) send(Segment::Kind::end);
 }
 
 }  // namespace lockstep::network

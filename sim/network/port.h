@@ -43,6 +43,7 @@ class Port : public std::enable_shared_from_this<Port> {
 
   std::size_t room() const;
   void send(Segment::Kind kind, std::string bytes = {});
+  void send_reset();
   void transmit_at(Duration time);
   void transmit();
   void deliver(Segment& segment);

@@ -48,6 +48,14 @@ TEST(JobCase, SurvivorsRecoverAndMakeTheLaterCalls) {
   EXPECT_THAT(outcome.calls[1].judgement.crc32, testing::ElementsAre(crc_of_five, std::nullopt, crc_of_five));
 }
 
+TEST(JobCase, AMessageOfOneRankKeepsTheOrderOfAGroupsCommunicators) {
+  const Case grouped = job_case(R"({"ranks": 2, "job": {"api": "nccl", "processes": [{}, {}]},
+      "calls": [{"collective": "scatter_v", "counts": [1, 0], "communicator": 1, "group": 0},
+                {"collective": "all_reduce", "count": 1, "group": 0},
+                {"collective": "all_reduce", "count": 1, "communicator": 1, "group": 0}]})");
+  EXPECT_EQ(run_job(grouped, Subject::emu, {}).failure, "");
+}
+
 TEST(JobCase, MessagesOfRanksThatShareAGpuRejoinTheirCapture) {
   const Case captured =
       job_case(R"({"ranks": 3, "settings": {"gpus": 2}, "job": {"api": "nccl", "processes": [{"ranks": 3}]},
