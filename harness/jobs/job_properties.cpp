@@ -1,4 +1,6 @@
 // What must hold of a whole job, beside the results of its calls. The less that was done to it, the more.
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "harness/jobs/job_record.h"
