@@ -119,7 +119,7 @@ Call call_by(const CaseCall& step, int rank, int ranks);  // With its part in an
 std::size_t group_end(const Case& test_case, std::size_t first);
 std::size_t graph_end(const Case& test_case, std::size_t first);  // Likewise, of a capture or else a group.
 
-// The case for some of its ranks, in the order given. It is no job. Listed inputs give way to random ones.
+// The case for some of its ranks, in the order given. It is no job. Listed inputs stay if they still fit.
 Case restricted_to(Case test_case, std::span<const int> ranks);
 
 // Each rank's GPU: spread evenly over the topology's nodes, and round their GPUs.
