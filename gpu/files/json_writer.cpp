@@ -25,6 +25,12 @@ Json Json::object() {
   return result;
 }
 
+Json Json::from_line(std::string_view line) {
+  Json result;
+  result.scalar_ = line;
+  return result;
+}
+
 Json& Json::push(Json value) {
   assert(kind_ == Kind::list);
   items_.push_back(std::move(value));

@@ -28,6 +28,7 @@ class Json {
 
   static Json list();
   static Json object();
+  static Json from_line(std::string_view line);  // What line() gave, which is not read again.
   Json& push(Json value);
   Json& set(std::string_view key, Json value);
 

@@ -98,6 +98,8 @@ MemoryFile::MemoryFile(const Name& name) : name_(name) {
 
 MemoryFile::~MemoryFile() { close(descriptor_); }
 
+MemoryFile::Name MemoryFile::own_name() const { return {getpid(), descriptor_, name_.inode, name_.bytes}; }
+
 bool MemoryFile::is_open_elsewhere() const {
   if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0) return true;
   flock(descriptor_, LOCK_UN);

@@ -27,6 +27,7 @@ class MemoryFile {
   MemoryFile& operator=(const MemoryFile&) = delete;
 
   const Name& name() const { return name_; }  // Good for as long as the object that made the file lives.
+  Name own_name() const;                      // Good for as long as this one does.
 
   // For the maker: whether a file made from its name is still open or mapped, in any process.
   bool is_open_elsewhere() const;

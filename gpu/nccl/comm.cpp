@@ -39,6 +39,7 @@ Comm::Comm(NcclSettings given, bool is_blocking)
     : handle(static_cast<Handle>(new_token())), settings(std::move(given)), blocking(is_blocking) {}
 
 void Comm::become(Communicator communicator) {
+  offer_hooks();
   auto made = std::make_shared<RankState>(std::move(communicator), settings);
   const std::lock_guard lock(mutex_);
   if (phase_ != Phase::open) fail(ErrorCode::aborted, "the communicator was aborted during its set-up");

@@ -1,5 +1,8 @@
-// What libnccl.so.2 exports beside NCCL's interface, for the CUDA runtime of `lockstep emulate`.
+// What the drop-in does for the CUDA runtime of `lockstep emulate`, which can't link it: a program may be
+// given a real NCCL.
 #pragma once
+
+#include <string>
 
 namespace lockstep::nccl {
 
@@ -8,13 +11,9 @@ enum class FailureKind : int {  // As the exit status of the lockstep command.
   unavailable = 3,
 };
 
-extern "C" {
-
-// Prints a failure. With LOCKSTEP_NCCL_EXIT_ON_ERROR, it adds each rank's latest call and ends the process.
-void lockstep_nccl_report(const char* function, const char* message, FailureKind kind);
-
-// Reports any communicator that has failed since it was last asked.
-void lockstep_nccl_check(const char* function);
-}
+struct Hooks {
+  void (*check)(const char* function);  // Reports any communicator that has failed since it was last asked.
+  std::string (*describe_latest_calls)();  // A line for each rank.
+};
 
 }  // namespace lockstep::nccl

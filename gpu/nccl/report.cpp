@@ -1,11 +1,13 @@
 #include "nccl/report.h"
 
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <cstdio>
 #include <mutex>
 #include <new>
 
+#include "files/findings_log.h"
 #include "nccl/comm.h"
 #include "nccl/hooks.h"
 #include "nccl/settings.h"
@@ -51,11 +53,31 @@ void remember(const char* function, const char* message) {
   last().text = fmt::format("{}: {}", function, message);
 }
 
+// With LOCKSTEP_NCCL_EXIT_ON_ERROR, it adds each rank's latest call and ends the process.
 Result report(const char* function, const char* message, Result result,
               FailureKind kind = FailureKind::fault) {
   remember(function, message);
-  lockstep_nccl_report(function, message, kind);
-  return result;
+  if (result != Result::cuda_error || kind != FailureKind::fault) {  // The GPUs log their own.
+    const std::string text = fmt::format("{}: {}", function, message);
+    FindingsLog::add(FindingsLog::Section::findings, text,
+                     Json::object()
+                         .set("kind", kind == FailureKind::fault ? "nccl" : "not_emulated")
+                         .set("message", text));
+  }
+  if (!exits_on_error()) return print(function, message), result;
+  static std::mutex only_one;  // The other ranks' threads have the same to say.
+  only_one.lock();
+  std::fflush(stdout);
+  std::fprintf(stderr, "lockstep: %s: %s\n%s", function, message,
+               kind == FailureKind::fault ? describe_latest_calls().c_str() : "");
+  std::fflush(stderr);
+  _exit(static_cast<int>(kind));
+}
+
+void check_all(const char* function) {
+  guarded(function, [&] {
+    for (const SharedComm& comm : all_comms()) comm->status(function);
+  });
 }
 
 }  // namespace
@@ -91,21 +113,12 @@ const char* last_error() {
   return copy;
 }
 
-void lockstep_nccl_report(const char* function, const char* message, FailureKind kind) {
-  if (!exits_on_error()) return print(function, message);
-  static std::mutex only_one;  // The other ranks' threads have the same to say.
-  only_one.lock();
-  std::fflush(stdout);
-  std::fprintf(stderr, "lockstep: %s: %s\n%s", function, message,
-               kind == FailureKind::fault ? describe_latest_calls().c_str() : "");
-  std::fflush(stderr);
-  _exit(static_cast<int>(kind));
-}
-
-void lockstep_nccl_check(const char* function) {
-  guarded(function, [&] {
-    for (const SharedComm& comm : all_comms()) comm->status(function);
-  });
+void offer_hooks() {
+  static constexpr Hooks hooks{check_all, describe_latest_calls};
+  void* emulator = dlopen("liblockstep_emulator.so.0", RTLD_NOW | RTLD_NOLOAD);
+  if (emulator == nullptr) return;
+  *static_cast<std::atomic<const Hooks*>*>(dlsym(emulator, "lockstep_emu_nccl_hooks")) = &hooks;
+  dlclose(emulator);
 }
 
 }  // namespace lockstep::nccl

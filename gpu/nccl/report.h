@@ -18,6 +18,7 @@ void require_pointer(const void* pointer, const char* parameter);
 
 Result report_current_exception(const char* function);
 const char* last_error();
+void offer_hooks();  // To the emulator, if it is loaded.
 
 template <class Body>
 Result guarded(const char* function, const Body& body) {

@@ -27,6 +27,7 @@ struct DeviceState {
   // Jobs that have not started. Each waits for those ahead of it to start, whatever their streams.
   std::vector<std::deque<Job*>> queues;
   Clock finished;
+  std::size_t heap_limit = 8 << 20, heap_bytes = 0;  // For kernels' malloc.
 
  private:
   std::vector<std::uint32_t> room_;  // By multiprocessor.

@@ -13,6 +13,7 @@
 #include "emulator/gpu_model.h"
 #include "lockstep/crc32.h"
 #include "lockstep/error.h"
+#include "vocabulary/environment.h"
 #include "vocabulary/text.h"
 
 namespace lockstep::emulator {
@@ -35,16 +36,6 @@ std::uint64_t setting(const char* variable, std::uint64_t otherwise, std::uint64
            least, most);
   }
   return *value;
-}
-
-// As nvidia-smi shows it.
-std::string uuid_text(int host_gpu) {
-  std::string text = "GPU";
-  const driver::Uuid uuid = uuid_of(host_gpu);
-  for (int i = 0; i < 16; ++i)
-    text += fmt::format("{}{:02x}", i % 2 == 0 && i != 2 && i <= 10 ? "-" : "",
-                        static_cast<unsigned char>(uuid.bytes[i]));
-  return text;
 }
 
 // An index, or enough of a UUID to tell it from the others.
@@ -84,7 +75,16 @@ driver::Uuid uuid_of(int host_gpu) {
   return std::bit_cast<driver::Uuid>(words);
 }
 
-Environment Environment::read() {
+std::string uuid_text(int host_gpu) {
+  std::string text = "GPU";
+  const driver::Uuid uuid = uuid_of(host_gpu);
+  for (int i = 0; i < 16; ++i)
+    text += fmt::format("{}{:02x}", i % 2 == 0 && i != 2 && i <= 10 ? "-" : "",
+                        static_cast<unsigned char>(uuid.bytes[i]));
+  return text;
+}
+
+Environment Environment::read_host() {
   const char* gpu = std::getenv("LOCKSTEP_EMU_GPU");
   Environment result{{.seed = setting("LOCKSTEP_EMU_SEED", 1, 0, UINT64_MAX),
                       .devices = static_cast<int>(setting("LOCKSTEP_EMU_GPUS", 8, 1, max_devices)),
@@ -95,6 +95,16 @@ Environment Environment::read() {
                       .gpu = gpu == nullptr ? "" : gpu}};
   Config& config = result.config;
   result.allows_fresh_reads = setting("LOCKSTEP_EMU_FRESH_READS", 0, 0, 1) != 0;
+  config.accepts_idioms = setting("LOCKSTEP_EMU_STRICT", 1, 0, 1) == 0;
+  result.policy.goes_on = setting("LOCKSTEP_EMU_ALL_FINDINGS", 0, 0, 1) != 0;
+  const lockstep::Environment process;
+  result.loads_eagerly = same_name(process.text("CUDA_MODULE_LOADING"), "eager");
+  try {
+    if (const char* path = std::getenv("LOCKSTEP_EMU_SUPPRESSIONS"); path != nullptr && *path != '\0')
+      result.policy.suppressions = Suppressions::read(path);
+  } catch (const Error& error) {
+    reject(driver::invalid_value, "LOCKSTEP_EMU_SUPPRESSIONS: {}", error.what());
+  }
   try {
     if (GpuModel::find(config.gpu) == nullptr) return result;
   } catch (const Error& error) {
@@ -102,9 +112,14 @@ Environment Environment::read() {
   }
   config.hardware_queues =
       static_cast<int>(setting("CUDA_DEVICE_MAX_CONNECTIONS", config.hardware_queues, 1, 32));
-  if (const char* list = std::getenv("CUDA_VISIBLE_DEVICES")) {
-    result.visible = visible_gpus(list, config.devices);
-    config.devices = static_cast<int>(result.visible.size());
+  return result;
+}
+
+Environment Environment::read() {
+  Environment result = read_host();
+  if (const char* list = std::getenv("CUDA_VISIBLE_DEVICES"); list != nullptr && !result.config.gpu.empty()) {
+    result.visible = visible_gpus(list, result.config.devices);
+    result.config.devices = static_cast<int>(result.visible.size());
   }
   return result;
 }

@@ -8,7 +8,7 @@
 namespace lockstep::emulator {
 namespace {
 
-constexpr GpuModel gpu_models[] = {{"H100", 90, 132, 228 << 10}, {"A100", 80, 108, 164 << 10}};
+constexpr GpuModel gpu_models[] = {{"H100", 90, 132, 228 << 10, 18}, {"A100", 80, 108, 164 << 10, 12}};
 
 int units_for(std::size_t amount, int unit) { return static_cast<int>((amount + unit - 1) / unit); }
 

@@ -25,6 +25,7 @@ struct GpuModel {
   int architecture;  // 10 * major + minor.
   int multiprocessors;
   int shared_bytes;  // Of a multiprocessor.
+  int nvlinks;
 };
 
 }  // namespace lockstep::emulator

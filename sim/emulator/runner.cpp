@@ -8,6 +8,7 @@
 
 #include "emulator/host_thread.h"
 #include "emulator/state.h"
+#include "emulator/verdict.h"
 
 namespace lockstep::emulator {
 namespace {
@@ -113,6 +114,14 @@ void Runner::call_host(Job& job) {
   });
 }
 
+// The program may be waiting for the failed kernel's flag, or for another process, and would never ask.
+void Runner::tell_unheard_failure(std::unique_lock<std::mutex>& held) {
+  if (news_.wait_for(held, longest_absence, [&] { return stopping_ || has_returned_failure; })) return;
+  const Failure failure = *scheduler_.failure;
+  held.unlock();
+  tell_failure(nullptr, failure);
+}
+
 void Runner::run() {
   auto held = State::lock();
   auto last = std::chrono::steady_clock::now();
@@ -130,7 +139,10 @@ void Runner::run() {
     int steps = 0;
     while (steps < steps_in_a_turn && scheduler_.step()) ++steps;
     for (Job* job : std::exchange(scheduler_.due_host_jobs, {})) call_host(*job);
-    if (scheduler_.progress != progress) idle_since = now;
+    if (scheduler_.progress != progress) {
+      idle_since = now;
+      was_polled = false;
+    }
     const bool has_news = waiters_ > 0 && scheduler_.jobs_in_hand() != jobs;
     if (has_news) news_.notify_all();
 
@@ -139,7 +151,9 @@ void Runner::run() {
       if (has_news || State::lock_is_wanted()) work_.wait_for(held, shortest_nap);
     } else if (scheduler_.jobs_in_hand() == 0) {
       work_.wait(held);
-    } else if (now - idle_since > config_.timeout && !scheduler_.awaits_outside()) {
+    } else if (now - idle_since > config_.timeout &&
+               !scheduler_.awaits_outside(!scheduler_.records_failure ||
+                                          (hosts_waiting == 0 && !was_polled))) {
       scheduler_.declare_deadlock();
     } else {
       work_.wait_for(held, std::clamp((now - idle_since) / 8, shortest_nap, longest_nap));
@@ -147,6 +161,7 @@ void Runner::run() {
   }
   running_ = false;
   news_.notify_all();
+  if (scheduler_.failure && scheduler_.records_failure && exits_on_failure()) tell_unheard_failure(held);
 }
 
 }  // namespace lockstep::emulator

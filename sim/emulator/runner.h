@@ -25,11 +25,14 @@ class Runner {
   void after_fork();  // In the child, which has none of its threads.
 
   int hosts_waiting = 0;
+  bool was_polled = false;  // A host thread has asked for work that is not done, since the last progress.
+  bool has_returned_failure = false;
   bool is_in_cluster = false;  // Which runs the machine in its own time.
 
  private:
   void run();
   void call_host(Job& job);
+  void tell_unheard_failure(std::unique_lock<std::mutex>& held);
   template <class Body>
   void spawn(Body body);
 

@@ -27,12 +27,13 @@ Shape choose_shape(const Config& config, const GpuModel* model, Random& random) 
 
 }  // namespace
 
-Scheduler::Scheduler(const Config& config)
+Scheduler::Scheduler(const Config& config, FindingPolicy policy)
     : random(config.seed),
       model(GpuModel::find(config.gpu)),
       shape(choose_shape(config, model, random)),
+      findings(config, std::move(policy)),
       ordering(config.detect_races),
-      races(config.detect_races),
+      races(config.detect_races, findings),
       longest_turn_(random.pick({1U, 4U, 16U, 64U, 1024U})),
       slow_block_odds_(random.pick({0U, 0U, 2U, 8U})),
       slow_thread_odds_(random.pick({0U, 0U, 3U, 16U})),
@@ -58,10 +59,9 @@ std::byte* Scheduler::allocate(std::size_t bytes, Allocation::Kind kind, int dev
   return memory;
 }
 
-std::byte* Scheduler::allocate_variable(std::size_t bytes, int device, bool is_constant) {
-  std::byte* memory = arena.allocate(bytes, Allocation::Kind::device, device);
+std::byte* Scheduler::allocate_zeroed(std::size_t bytes, Allocation::Kind kind, int device) {
+  std::byte* memory = arena.allocate(bytes, kind, device);
   std::memset(memory, 0, bytes);
-  if (is_constant) arena.make_constant(*arena.find(memory));
   races.allocated(*arena.find(memory), true);
   return memory;
 }
@@ -76,7 +76,9 @@ void Scheduler::release(const Allocation& allocation) {
 }
 
 void Scheduler::fail(Failure why) {
-  if (!failure) failure = std::move(why);
+  if (failure) return;
+  is_failure_news = records_failure && findings.record(why);
+  failure = std::move(why);
 }
 
 void Scheduler::host_learns(const Clock& clock) {
@@ -147,53 +149,23 @@ void Scheduler::start(Job& job) {
     waiting.pop_front();
     if (!waiting.empty() && --waiting.front()->unfinished_before == 0) make_ready(*waiting.front());
   }
-  job.clock.forget_finished();
+  job.clock.settle();
   if (job.task.kind == Task::Kind::marker) return finish(job);
   if (job.task.kind == Task::Kind::host) return due_host_jobs.push_back(&job);
   job.agent = ordering.extend_chain(job.clock);
-  if (job.task.kind != Task::Kind::kernel) {
-    transfer(job);
-    return finish(job);
-  }
+  using Kind = Task::Kind;
+  const Kind kind = job.task.kind;
+  if (kind == Kind::copy || kind == Kind::fill) transfer(job);
+  if (kind == Kind::allocate || kind == Kind::free) allocate_or_free(job);
+  if ((kind == Kind::write_value || kind == Kind::wait_value) && !write_or_await_value(job))
+    return value_waits_.push_back(&job);
+  if (kind != Kind::kernel) return finish(job);
+  if (job.task.kernel->is_foreign) job.implied = ordering.implied_by_launch(job.clock, job.agent);
   ++counters.launches;
   job.reversed = random.one_in(2);
   DeviceState& device = devices_[job.task.device];
   device.launching.push_back(&job);
   admit_blocks(device);
-}
-
-void Scheduler::transfer(Job& job) {
-  const Task& task = job.task;
-  const bool is_fill = task.kind == Task::Kind::fill;
-  Accessor who{{.agent = job.agent,
-                .device = task.device,
-                .clock = job.clock,
-                .threads = std::vector<ThreadKnowledge>(1)},
-               races.number_of({.device = task.device, .is_fill = is_fill})};
-  const auto check = [&](const std::byte* address, bool writes) {
-    const Allocation* allocation = arena.find(address);
-    if (allocation == nullptr || !allocation->holds(address, task.bytes))
-      reject(driver::illegal_address, "a copy or fill ran after its memory was freed");
-    if (writes) ordering.forget_releases(address, task.bytes);
-    races.check_transfer(
-        who, *allocation,
-        {address, task.bytes, writes, emulated::Order::weak, kernels::Scope::system, nullptr});
-  };
-  if (task.source != nullptr) check(task.source, false);
-  if (!task.to_pageable) check(task.destination, true);
-  // Whoever watches exposed memory learns from a write to it that the stream's earlier work is done.
-  if (free_running && !task.to_pageable && arena.find(task.destination)->is_exposed()) {
-    ordering.outside().join(job.clock);
-    ordering.outside().learn_chain(job.agent.chain, job.agent.sequence);
-  }
-  if (!is_fill) {
-    std::memmove(task.destination, task.source != nullptr ? task.source : task.data.data(), task.bytes);
-    return;
-  }
-  std::memcpy(task.destination, task.data.data(), task.data.size());
-  for (std::size_t filled = task.data.size(); filled < task.bytes; filled *= 2) {
-    std::memcpy(task.destination + filled, task.destination, std::min(filled, task.bytes - filled));
-  }
 }
 
 // A cooperative kernel starts whole. Any other starts block by block, as room appears.
@@ -214,10 +186,14 @@ void Scheduler::finish(Job& job) {
   job.end_ns = now_ns;
   job.clock.join(job.learned);
   if (job.agent.sequence != 0) job.clock.learn_chain(job.agent.chain, job.agent.sequence);
-  job.clock.forget_finished();
+  job.clock.settle();
+  if (job.grid_workspace != nullptr) release(*arena.find(job.grid_workspace));
+  job.task = {.kind = job.task.kind, .device = job.task.device};  // Streams and events keep the job for long.
+  job.learned = {};
+  job.implied = nullptr;
   Clock& finished = devices_[job.task.device].finished;
   finished.join(job.clock);
-  for (Clock* clock : {&finished, &host_clock_, &ordering.outside()}) clock->forget_finished();
+  for (Clock* clock : {&finished, &host_clock_, &ordering.outside()}) clock->settle();
   for (Job* next : job.after) {
     next->clock.join(job.clock);
     if (--next->unfinished_before == 0) make_ready(*next);
@@ -234,27 +210,25 @@ T* Scheduler::take_any(std::vector<T*>& list) {
 }
 
 // Slow jobs and threads wait until nothing else can move, but for a rare turn that keeps them from starving.
-bool Scheduler::step() {
-  if (failure) return false;
+bool Scheduler::take_turn() {
   now_ns += turn_ns;
   if (now_ns >= next_wake_ns_) wake_sleepers();
   const auto has_work = [&](int pace) { return !ready_[pace].empty() || !runnable_[pace].empty(); };
   const int pace = has_work(1) && (!has_work(0) || random.one_in(slow_turn_odds)) ? 1 : 0;
   if (!has_work(pace)) {
-    if (wake_stale_pollers()) return true;
+    if (wake_stale_pollers() || end_value_waits()) return true;
     if (sleepers_.empty() || free_running) return false;
     pass_time(next_wake_ns_ - now_ns);
-    return true;
+  } else if (!ready_[pace].empty() && (runnable_[pace].empty() || random.one_in(8))) {
+    start(*take_any(ready_[pace]));
+  } else {
+    run(*take_any(runnable_[pace]));
   }
-  try {
-    if (!ready_[pace].empty() && (runnable_[pace].empty() || random.one_in(8))) {
-      start(*take_any(ready_[pace]));
-    } else {
-      run(*take_any(runnable_[pace]));
-    }
-  } catch (const Failure& why) {
-    fail(why);
-  }
+  return true;
+}
+
+bool Scheduler::step() try { return !failure && take_turn(); } catch (const Failure& why) {
+  fail(why);
   return true;
 }
 

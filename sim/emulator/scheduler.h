@@ -27,7 +27,7 @@ class Scheduler {
   static constexpr int no_queue = -1;
   static constexpr std::size_t poller_buckets = 1024;
 
-  explicit Scheduler(const Config& config);
+  Scheduler(const Config& config, FindingPolicy policy);
 
   std::shared_ptr<Job> submit(Task task, const Jobs& before, int queue = no_queue);
   int hardware_queues() const { return hardware_queues_; }
@@ -41,12 +41,14 @@ class Scheduler {
 
   bool step();                                // False if nothing can move.
   void pass_time(std::uint64_t duration_ns);  // Wakes the threads that watch the clock, or may.
-  bool awaits_outside() const;  // Whether time, a host thread or another process could let something move.
-  void declare_deadlock();      // Unless a thread that seemed to spin gets on after all.
-  void fail(Failure why);       // Everything stops, for good.
+  // Whether time, a host thread or another process could let something move. The library's kernels have
+  // deadlines of their own; a program's may never give up.
+  bool awaits_outside(bool trusts_foreign_kernels) const;
+  void declare_deadlock();  // Unless a thread that seemed to spin gets on after all.
+  void fail(Failure why);   // Everything stops, for good.
 
   std::byte* allocate(std::size_t bytes, Allocation::Kind kind, int device);
-  std::byte* allocate_variable(std::size_t bytes, int device, bool is_constant);  // A module's, zeroed.
+  std::byte* allocate_zeroed(std::size_t bytes, Allocation::Kind kind, int device);
   void release(const Allocation& allocation);
   bool may_reach(int device, int owner) const {
     const std::vector<bool>& peers = devices_[device].peers;
@@ -54,10 +56,11 @@ class Scheduler {
   }
   void enable_peer(int device, int owner);
   void add_device();
+  DeviceState& device(int number) { return devices_[number]; }
   void halt(int device) { devices_[device].is_halted = true; }
   bool is_halted(int device) const { return devices_[device].is_halted; }
   std::uint64_t next_wake_ns() const { return next_wake_ns_; }
-  std::string describe_deadlock() const;
+  Failure deadlock() const;
 
   // Each gives a thread its next state. The one that is running must then return from Thread::resume.
   void make_runnable(Thread& thread);
@@ -76,11 +79,16 @@ class Scheduler {
   Random random;
   const GpuModel* const model;  // Null: a small shape.
   const Shape shape;
+  Findings findings;
   Arena arena;
   Ordering ordering;
   RaceDetector races;
   Counters counters;
   std::optional<Failure> failure;
+  bool records_failure = false;  // In the log of `lockstep emulate`.
+  bool is_failure_news = false;  // No other process had it first.
+  // By their declarations, each with what keeps that alive.
+  std::map<const void*, std::pair<std::byte*, std::shared_ptr<const void>>> managed_variables;
   std::vector<HalfStore> half_stores;
   bool free_running = false;  // A Runner drives it and its clock, and the outside takes part in ordering.
   std::size_t host_jobs = 0;
@@ -100,7 +108,13 @@ class Scheduler {
   void forget_polls(const Allocation& allocation);
   void make_ready(Job& job);
   void start(Job& job);
+  Accessor accessor_of(const Job& job, std::string_view operation);
+  void check_transfer(Accessor& who, const std::byte* address, std::size_t bytes, bool writes);
   void transfer(Job& job);
+  void allocate_or_free(Job& job);
+  bool write_or_await_value(Job& job);  // False if it must go on waiting.
+  bool end_value_waits();
+  bool take_turn();
   void admit_blocks(DeviceState& device);
   void start_block(Job& job, std::uint32_t multiprocessor);
   void run(Thread& thread);
@@ -125,6 +139,7 @@ class Scheduler {
   std::unordered_map<Job*, std::shared_ptr<Job>> unfinished_;
   std::array<std::vector<Job*>, 2> ready_;        // Fast, then slow.
   std::array<std::vector<Thread*>, 2> runnable_;  // Likewise.
+  std::vector<Job*> value_waits_;
   std::vector<Thread*> sleepers_;
   std::uint64_t next_wake_ns_ = UINT64_MAX;
   std::array<std::vector<Poller>, poller_buckets> pollers_;  // By address, hashed.

@@ -93,14 +93,19 @@ OnDefaultMachine::~OnDefaultMachine() { --default_machine_scopes; }
 State& State::get() {
   if (scoped != nullptr && default_machine_scopes == 0) return *scoped;
   if (default_state == nullptr) default_state = new State(Environment::read());
-  if (default_machine_scopes > 0) default_state->serves_libcuda = true;
+  if (default_machine_scopes > 0)
+    default_state->serves_libcuda = default_state->scheduler.records_failure = true;
   return *default_state;
 }
 
-const State* State::default_machine() { return default_state; }
+State* State::default_machine() { return default_state; }
 
 State::State(const Environment& environment)
-    : config(environment.config), scheduler(config), streams(scheduler), runner(scheduler, config) {
+    : config(environment.config),
+      loads_eagerly(environment.loads_eagerly),
+      scheduler(config, environment.policy),
+      streams(scheduler),
+      runner(scheduler, config) {
   for (int device = 0; device < config.devices; ++device)
     add_device(device < std::ssize(environment.visible) ? environment.visible[device] : device);
   scheduler.races.allows_fresh_reads = environment.allows_fresh_reads;
@@ -119,8 +124,10 @@ bool State::is_used_in_cluster(const void* memory) const {
                      [&](const auto& use) { return !scheduler.is_halted(use.second); });
 }
 
-void State::require_healthy() const {
-  if (scheduler.failure) throw Failure(*scheduler.failure);
+void State::require_healthy() {
+  if (!scheduler.failure) return;
+  runner.has_returned_failure = true;
+  throw Failure(*scheduler.failure);
 }
 
 // While nothing can move, the device's clock follows the host's, so that kernels' deadlines pass.
@@ -185,7 +192,10 @@ bool State::poll(const Jobs& jobs) {
     break;
   }
   require_healthy();
-  if (!all_done(jobs)) return false;
+  if (!all_done(jobs)) {
+    runner.was_polled = true;
+    return false;
+  }
   for (const std::shared_ptr<Job>& job : jobs) scheduler.host_has_seen(*job);
   return true;
 }
@@ -244,7 +254,7 @@ Counters Machine::counters() const {
   counters.allocated_bytes = scoped->scheduler.arena.allocated_bytes();
   counters.detector_bytes = scoped->scheduler.races.bytes() + scoped->scheduler.ordering.bytes();
   counters.handles = scoped->streams.created.size() - scoped->streams.per_thread.size() +
-                     scoped->events.size() + scoped->graphs.size() + scoped->modules.size();
+                     scoped->events.size() + scoped->streams.graphs.size() + scoped->modules.size();
   for (const int references : scoped->context_references) counters.handles += references;
   return counters;
 }

@@ -10,6 +10,7 @@
 #include <set>
 
 #include "emulator/environment.h"
+#include "emulator/memory/virtual_memory.h"
 #include "emulator/runner.h"
 #include "emulator/streams.h"
 
@@ -41,7 +42,7 @@ struct State {
   static void watch_forks();
   // Both need the lock.
   static State& get();  // The Machine if there is one; or else the default machine, made on first use.
-  static const State* default_machine();
+  static State* default_machine();
 
   // Handles are numbers that no later machine gives out again, so a stale one is always refused.
   template <class Handle>
@@ -56,7 +57,7 @@ struct State {
   bool poll(const Jobs& jobs);
   void synchronize_device(int device, std::unique_lock<std::mutex>& held);
   void free(Allocation allocation, int after_device, std::unique_lock<std::mutex>& held);
-  void require_healthy() const;
+  void require_healthy();
   void add_device(int host_gpu);
   bool is_used_in_cluster(const void* memory) const;  // By a process that has not ended.
 
@@ -71,7 +72,13 @@ struct State {
     int references;
   };
 
+  struct HeldObject {
+    std::weak_ptr<UserObject> object;
+    std::vector<std::shared_ptr<UserObject>> references;  // The program's own.
+  };
+
   const Config config;
+  const bool loads_eagerly;
   std::vector<int> visible;  // The host's number for each device.
   Scheduler scheduler;
   Streams streams;
@@ -82,7 +89,9 @@ struct State {
   std::multiset<std::pair<const void*, int>> used_in_cluster;
   std::vector<int> context_references;
   std::map<const void*, Event> events;
-  std::map<const void*, GraphNodes> graphs;  // Executable ones too.
+  std::map<const void*, HeldObject> user_objects;
+  Pools pools;
+  VirtualMemory virtual_memory{scheduler.arena, scheduler.races, visible};
   std::map<const void*, std::shared_ptr<Module>> modules;
   std::map<const void*, LoadedKernel> functions;
   bool serves_libcuda = false;

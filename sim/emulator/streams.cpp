@@ -1,7 +1,10 @@
 #include "emulator/streams.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
+
+#include "emulator/state.h"
 
 namespace lockstep::emulator {
 namespace {
@@ -18,19 +21,26 @@ void add_missing(std::vector<T>& list, const std::vector<T>& more) {
   reject(code, "{}", cause);
 }
 
+// Work that was captured must lead to the first stream's end, or to a node that the program added itself.
 bool all_joined(const Capture& capture) {
-  std::vector<bool> reached(capture.nodes.size());
-  for (const std::size_t node : capture.streams[0]->frontier.nodes) reached[node] = true;
-  for (std::size_t node = reached.size(); node-- > 0;) {
-    if (!reached[node]) return false;
-    for (const std::size_t earlier : capture.nodes[node].before) reached[earlier] = true;
+  const std::map<NodeHandle, GraphNode>& nodes = capture.graph->nodes;
+  NodeHandles pending = capture.streams[0]->frontier.nodes;
+  for (const auto& [handle, node] : nodes) {
+    if (!node.was_captured) pending.push_back(handle);
   }
-  return true;
+  std::set<NodeHandle> reached;
+  while (!pending.empty()) {
+    const auto node = nodes.find(pending.back());
+    pending.pop_back();
+    if (node != nodes.end() && reached.insert(node->first).second)
+      pending.insert(pending.end(), node->second.before.begin(), node->second.before.end());
+  }
+  return reached.size() == nodes.size();
 }
 
-void require_same_device(const Event& event, const Stream& stream) {
-  if (event.device != stream.device)
-    reject(driver::invalid_handle, "an event of GPU {} was recorded on a stream of GPU {}", event.device,
+void require_same_device(int event_device, const Stream& stream) {
+  if (event_device != stream.device)
+    reject(driver::invalid_handle, "an event of GPU {} was recorded on a stream of GPU {}", event_device,
            stream.device);
 }
 
@@ -43,8 +53,9 @@ void Streams::add_device() {
 
 Stream Streams::make(int device, bool blocking) {
   const int queues = scheduler_.hardware_queues();
-  if (queues == 0) return {device, blocking, Scheduler::no_queue};
-  return {device, blocking, std::exchange(made_[device], (made_[device] + 1) % queues)};
+  const int queue =
+      queues == 0 ? Scheduler::no_queue : std::exchange(made_[device], (made_[device] + 1) % queues);
+  return {device, blocking, queue, {}, next_stream_id_++};
 }
 
 Jobs Streams::predecessors(const Stream& stream) {
@@ -62,17 +73,23 @@ Jobs Streams::predecessors(const Stream& stream) {
 void Streams::enqueue(Stream& stream, Task task) {
   task.device = stream.device;
   Frontier& frontier = stream.frontier;
-  if (!frontier.capture) {
-    frontier.jobs = {scheduler_.submit(std::move(task), predecessors(stream), stream.queue)};
-    return;
-  }
+  if (frontier.capture) return capture_node(stream, {std::move(task)});
+  frontier.jobs = {scheduler_.submit(std::move(task), predecessors(stream), stream.queue)};
+}
+
+void Streams::capture_node(Stream& stream, GraphNode node) {
+  Frontier& frontier = stream.frontier;
+  if (!frontier.capture) reject(driver::illegal_state, "an event can be external only in a capture");
   if (frontier.capture->invalid) reject(driver::capture_invalidated, "an earlier error spoiled the capture");
-  frontier.capture->nodes.push_back({std::move(task), frontier.nodes});
-  frontier.nodes = {frontier.capture->nodes.size() - 1};
+  if (node.records) require_same_device(node.task.device, stream);
+  node.task.device = stream.device;
+  node.before = frontier.nodes;
+  node.was_captured = true;
+  frontier.nodes = {frontier.capture->graph->add(std::move(node))};
 }
 
 void Streams::record(Event& event, Stream& stream) {
-  require_same_device(event, stream);
+  require_same_device(event.device, stream);
   if (!stream.frontier.capture) enqueue(stream, {});
   *event.frontier = stream.frontier;
 }
@@ -97,46 +114,69 @@ void Streams::wait(Stream& stream, const Event& event) {
   add_missing(own.nodes, awaited.nodes);
 }
 
-GraphNode& Streams::add_event_node(Stream& stream) {
-  if (!stream.frontier.capture) reject(driver::illegal_state, "an event can be external only in a capture");
-  enqueue(stream, {});
-  return stream.frontier.capture->nodes.back();
-}
-
-void Streams::record_external(Event& event, Stream& stream) {
-  require_same_device(event, stream);
-  add_event_node(stream).records = event.frontier;
-}
-
-void Streams::wait_external(Stream& stream, const Event& event) {
-  add_event_node(stream).awaits = event.frontier;
-}
-
-void Streams::launch(const GraphNodes& graph, Stream& stream) {
-  forbid_in_capture(stream.frontier, "launching a graph");
-  const Jobs start = predecessors(stream);
-  Jobs jobs;
-  for (const GraphNode& node : graph) {
+// Returns the jobs that nothing else of the graph comes after.
+Jobs Streams::submit(const Graph& graph, const Jobs& start) {
+  const auto objects =
+      graph.objects.empty() ? nullptr : std::make_shared<const decltype(graph.objects)>(graph.objects);
+  std::map<NodeHandle, Jobs> ends;
+  for (NodeHandle handle : graph.in_order()) {
+    const GraphNode& node = graph.nodes.at(handle);
     Jobs before = node.before.empty() ? start : Jobs();
-    for (const std::size_t earlier : node.before) before.push_back(jobs[earlier]);
+    for (NodeHandle earlier : node.before) add_missing(before, ends.at(earlier));
     if (node.awaits) add_missing(before, node.awaits->jobs);
-    jobs.push_back(scheduler_.submit(node.task, before));
-    if (node.records) *node.records = {{jobs.back()}};
+    if (node.child) before = submit(*node.child, before);
+    Task task = node.is_enabled ? node.task : Task{.device = node.task.device};
+    task.kept = objects;
+    ends[handle] = {scheduler_.submit(std::move(task), before)};
+    if (node.records) *node.records = {ends[handle]};
   }
-  add_missing(stream.frontier.jobs, jobs);
+  for (const auto& [handle, node] : graph.nodes) {
+    for (NodeHandle earlier : node.before) ends.erase(earlier);
+  }
+  Jobs last = graph.nodes.empty() ? start : Jobs();
+  for (const auto& [handle, jobs] : ends) last.push_back(jobs[0]);
+  return last;
+}
+
+// A launch also comes after the graph's last one, on whichever stream.
+void Streams::launch(Graph& executable, Stream& stream) {
+  Jobs start = predecessors(stream);
+  add_missing(start, executable.last_launch);
+  executable.last_launch = submit(executable, start);
+  stream.frontier.jobs.insert(stream.frontier.jobs.end(), executable.last_launch.begin(),
+                              executable.last_launch.end());
   enqueue(stream, {});
 }
 
-void Streams::begin_capture(Stream& stream, int mode) {
+const void* Streams::add_graph(const std::shared_ptr<Graph>& graph) {
+  if (graph->handle == nullptr) graph->handle = State::new_handle<const void*>();
+  graphs[graph->handle] = graph;
+  return graph->handle;
+}
+
+void Streams::remove_graph(const void* handle) {
+  const auto removed = graphs.extract(handle);
+  if (!removed) return;
+  for (const auto& [its_handle, node] : removed.mapped()->nodes) {
+    if (node.child) remove_graph(node.child->handle);
+  }
+}
+
+void Streams::begin_capture(Stream& stream, int mode, std::shared_ptr<Graph> into) {
   if (&stream == &defaults_[stream.device])
     reject(driver::capture_unsupported, "the default stream can't be captured");
   if (stream.frontier.capture) reject(driver::illegal_state, "the stream is already capturing");
   const HostThread& thread = HostThread::current();
-  stream.frontier.capture = captures_.emplace_back(
-      std::make_shared<Capture>(Capture{next_capture_id_++, mode, &thread, thread.process, {&stream}}));
+  const bool owns_graph = !into;
+  if (owns_graph) add_graph(into = std::make_shared<Graph>());
+  for (auto& [handle, node] : into->nodes) node.was_captured = false;
+  stream.frontier.capture = captures_.emplace_back(std::make_shared<Capture>(
+      Capture{next_capture_id_++, mode, &thread, thread.process, {&stream}, into, owns_graph}));
 }
 
-void Streams::close(const std::shared_ptr<Capture>& capture) {
+void Streams::close(const std::shared_ptr<Capture>& capture, bool has_failed) {
+  if (has_failed && capture->owns_graph) remove_graph(capture->graph->handle);
+  capture->graph = nullptr;  // Events keep the capture.
   capture->ended = true;
   std::erase(captures_, capture);
   for (Stream* member : capture->streams) {
@@ -146,20 +186,24 @@ void Streams::close(const std::shared_ptr<Capture>& capture) {
 }
 
 void Streams::leave_capture(Stream& stream) {
-  if (const std::shared_ptr<Capture> capture = stream.frontier.capture) close(capture);
+  const std::shared_ptr<Capture> capture = stream.frontier.capture;
+  if (!capture) return;
+  if (capture->streams[0] == &stream) return close(capture, true);
+  std::erase(capture->streams, &stream);
 }
 
-GraphNodes Streams::end_capture(Stream& stream) {
+const void* Streams::end_capture(Stream& stream) {
   const std::shared_ptr<Capture> capture = stream.frontier.capture;
   if (!capture) reject(driver::illegal_state, "the stream is not capturing");
   if (capture->streams[0] != &stream)
     reject(driver::capture_unmatched, "the capture began on another stream");
   const bool joined = all_joined(*capture);
-  close(capture);
+  const void* const graph = capture->graph->handle;
+  close(capture, capture->invalid || !joined);
   if (capture->invalid) reject(driver::capture_invalidated, "an earlier error spoiled the capture");
   if (!joined)
     reject(driver::capture_unjoined, "a stream that forked from the capture did not join it again");
-  return std::move(capture->nodes);
+  return graph;
 }
 
 void Streams::forbid_during_capture(const char* action) {

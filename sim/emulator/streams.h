@@ -1,25 +1,16 @@
 // Streams, events, captures and graphs: what orders tasks.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <vector>
 
+#include "emulator/graph.h"
 #include "emulator/host_thread.h"
 #include "emulator/scheduler.h"
 
 namespace lockstep::emulator {
-
-struct Frontier;
-
-struct GraphNode {
-  Task task;
-  std::vector<std::size_t> before;
-  // External events, which each launch of the graph waits for and records as a stream would.
-  std::shared_ptr<const Frontier> awaits;
-  std::shared_ptr<Frontier> records;
-};
-using GraphNodes = std::vector<GraphNode>;
 
 struct Stream;
 
@@ -29,7 +20,8 @@ struct Capture {
   const HostThread* thread;
   const SimulatedHost* process;
   std::vector<Stream*> streams;  // The first began it.
-  GraphNodes nodes;
+  std::shared_ptr<Graph> graph;
+  bool owns_graph;  // Or the program gave it.
   bool invalid = false;
   bool ended = false;
 };
@@ -38,7 +30,7 @@ struct Capture {
 struct Frontier {
   Jobs jobs;
   std::shared_ptr<Capture> capture;
-  std::vector<std::size_t> nodes;
+  NodeHandles nodes;
 };
 
 struct Stream {
@@ -46,11 +38,26 @@ struct Stream {
   bool blocking;  // Whether it takes turns with the default stream.
   int queue;      // Of the hardware's.
   Frontier frontier;
+  std::uint64_t id = 0;
+};
+
+struct SharedEvent {
+  struct Counts {
+    std::atomic<std::uint64_t> recorded;  // By the host.
+    std::uint64_t done;                   // By its streams.
+  };
+
+  std::unique_ptr<MemoryFile> file;
+  Counts* counts;
+  std::uint64_t latest = 0;  // The record that `jobs` stand for.
+  Jobs jobs;
 };
 
 struct Event {
   int device;
   bool timed;
+  bool may_be_shared = false;
+  std::shared_ptr<SharedEvent> shared;  // With other processes.
   std::shared_ptr<Frontier> frontier = std::make_shared<Frontier>();
 };
 
@@ -66,28 +73,31 @@ class Streams {
   void enqueue(Stream& stream, Task task);
   void record(Event& event, Stream& stream);
   void wait(Stream& stream, const Event& event);
-  void record_external(Event& event, Stream& stream);
-  void wait_external(Stream& stream, const Event& event);
-  void launch(const GraphNodes& graph, Stream& stream);
+  void capture_node(Stream& stream, GraphNode node);
+  void launch(Graph& executable, Stream& stream);
 
-  void begin_capture(Stream& stream, int mode);
-  GraphNodes end_capture(Stream& stream);
-  void leave_capture(Stream& stream);              // Ends any capture that a dying stream is in.
+  const void* add_graph(const std::shared_ptr<Graph>& graph);  // Gives it a handle, if it has none.
+  void remove_graph(const void* handle);
+
+  void begin_capture(Stream& stream, int mode, std::shared_ptr<Graph> into = nullptr);
+  const void* end_capture(Stream& stream);
+  void leave_capture(Stream& stream);              // For a dying stream. It ends a capture that it began.
   void forbid_during_capture(const char* action);  // Any capture that the action could upset.
   static void forbid_in_capture(const Frontier& frontier, const char* action);
 
+  std::map<const void*, std::shared_ptr<Graph>> graphs;  // Executable ones too.
   std::map<const void*, Stream> created;
   std::map<std::pair<const HostThread*, int>, const void*> per_thread;  // By device too: a key of `created`.
 
  private:
-  GraphNode& add_event_node(Stream& stream);
-  void close(const std::shared_ptr<Capture>& capture);
+  Jobs submit(const Graph& graph, const Jobs& start);
+  void close(const std::shared_ptr<Capture>& capture, bool has_failed);
 
   Scheduler& scheduler_;
   std::vector<int> made_;  // By device.
   std::deque<Stream> defaults_;
   std::vector<std::shared_ptr<Capture>> captures_;
-  std::uint64_t next_capture_id_ = 1;
+  std::uint64_t next_capture_id_ = 1, next_stream_id_ = 1;
 };
 
 }  // namespace lockstep::emulator

@@ -11,23 +11,43 @@
 
 namespace lockstep::emulator {
 
+struct PoolMemory;
+
 struct Task {
-  enum class Kind { marker, kernel, copy, fill, host };
+  enum class Kind { marker, kernel, copy, fill, host, allocate, free, write_value, wait_value };
+  enum class Comparison { at_least, equal, any_bit, any_bit_in_neither };  // As CUstreamWaitValue_flags.
+
+  struct Strides {
+    std::size_t offset(std::size_t index, std::size_t rows) const {
+      return index / rows * slice + index % rows * row;
+    }
+
+    std::size_t row = 0, slice = 0;
+  };
 
   Kind kind = Kind::marker;
   int device = 0;
 
   std::shared_ptr<const KernelCode> kernel;
   std::shared_ptr<const Module> module;
+  const void* function = nullptr;  // The handle that it was launched by.
   Dimensions grid, block;
-  std::uint32_t shared_bytes = 0;  // Static, then dynamic.
+  std::uint32_t shared_bytes = 0;  // Static, then dynamic, then what it uses of the system's.
   int resident_blocks = 0;         // How many of them a multiprocessor holds.
   bool cooperative = false;
 
   std::byte* destination = nullptr;
   const std::byte* source = nullptr;  // Null: `data`.
-  std::size_t bytes = 0;
-  bool to_pageable = false;
+  std::size_t bytes = 0;              // Of a row.
+  std::size_t rows = 1, slices = 1;
+  Strides to_strides, from_strides;
+  bool to_pageable = false, from_pageable = false;
+
+  std::uint64_t value = 0;  // To write, or to compare with.
+  Comparison comparison = Comparison::at_least;
+
+  std::shared_ptr<PoolMemory> memory;  // To allocate or free.
+  std::shared_ptr<const void> kept;    // Until it is done.
 
   void (*host_function)(void*) = nullptr;
   void* host_argument = nullptr;
@@ -47,6 +67,8 @@ struct Job {
   Clock clock;  // What it knows when it starts, and once it is done, when it ended.
   Clock learned;
   Agent agent;
+  std::shared_ptr<const IdiomClock> implied;  // By any flag that a foreign kernel stores.
+  std::byte* grid_workspace = nullptr;        // Of a cooperative launch, once it has asked.
 
   std::uint32_t blocks_started = 0;
   std::uint32_t blocks_ended = 0;

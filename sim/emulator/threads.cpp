@@ -39,22 +39,26 @@ Block::Block(Scheduler& its_scheduler, Job& its_job, std::uint32_t index)
   knowledge.device = task.device;
   knowledge.clock = job.clock;
   knowledge.threads.resize(running);
-  knowledge.actor = scheduler.races.number_of({task.kernel, task.device});
+  knowledge.idioms.of_launch = job.implied;
+  knowledge.actor = scheduler.races.number_of({task.kernel, task.device, -1, task.grid, task.block});
   if (task.shared_bytes > 0)
     shared = scheduler.allocate(task.shared_bytes, Allocation::Kind::shared, task.device);
 }
 
 void Block::name_rank(int rank) {
   if (scheduler.races.actor(knowledge.actor).rank != rank)
-    knowledge.actor = scheduler.races.number_of({job.task.kernel, knowledge.device, rank});
+    knowledge.actor =
+        scheduler.races.number_of({job.task.kernel, knowledge.device, rank, job.task.grid, job.task.block});
 }
 
-std::string Block::describe(std::uint32_t thread) const {
-  return scheduler.races.describe(knowledge.actor, knowledge.agent.block, thread);
+Party Block::party(std::uint32_t thread, const void* site, std::string action) const {
+  Party who = scheduler.races.party(knowledge.actor, knowledge.agent.block, thread, site);
+  who.action = std::move(action);
+  return who;
 }
 
-std::string Block::describe(std::uint32_t thread, const void* site) const {
-  return describe(thread) + ", at " + job.task.kernel->describe(site);
+bool Block::leans_on_idioms() const {
+  return scheduler.findings.accepts_idioms && job.task.kernel->is_foreign;
 }
 
 void Scheduler::make_runnable(Thread& thread) {
@@ -162,8 +166,8 @@ void Scheduler::forget_polls(const Allocation& allocation) {
   }
 }
 
-bool Scheduler::awaits_outside() const {
-  if (!sleepers_.empty() || host_jobs > 0) return true;
+bool Scheduler::awaits_outside(bool trusts_foreign_kernels) const {
+  if (!sleepers_.empty() || host_jobs > 0 || (trusts_foreign_kernels && !value_waits_.empty())) return true;
   const auto polls_exposed = [&](const Thread& thread) {
     return std::any_of(thread.polls.begin(), thread.polls.end(), [&](const Thread::Poll& poll) {
       const Allocation* allocation = arena.find(poll.address);
@@ -171,7 +175,8 @@ bool Scheduler::awaits_outside() const {
     });
   };
   return !parked_threads([&](const Thread& thread) {
-            return thread.has_polled_outside || polls_exposed(thread);
+            return (trusts_foreign_kernels || !thread.block->job.task.kernel->is_foreign) &&
+                   (thread.has_polled_outside || polls_exposed(thread));
           }).empty();
 }
 
@@ -216,40 +221,53 @@ void Scheduler::declare_deadlock() {
   if (wake_spinners(last_rounds, rounds_in_a_while)) {
     while (progress == before && step()) continue;
   }
-  if (progress == before) fail({driver::launch_timeout, describe_deadlock()});
+  if (progress == before) fail(deadlock());
 }
 
-std::string Scheduler::describe_deadlock() const {
+Failure Scheduler::deadlock() const {
   constexpr std::size_t most_lines = 16;
-  std::string text = "deadlock: no thread can move";
-  std::set<std::tuple<int, int, int>> told;  // One line for each GPU, rank and awaited rank.
-  const auto tell = [&](const Thread& thread, const std::string& awaited) {
-    const Block& block = *thread.block;
-    if (told.size() == most_lines ||
-        !told.emplace(block.knowledge.device, races.actor(block.knowledge.actor).rank, thread.awaited_rank)
-             .second)
-      return;
-    text += fmt::format("\n  {} waits for {}, at {}", block.describe(thread.index), awaited,
-                        block.job.task.kernel->describe(thread.site));
+  Failure found{driver::launch_timeout, "deadlock: no thread can move", FindingKind::deadlock};
+  const auto awaited_by = [&](const Thread& thread) -> std::string {
+    if (thread.state == Thread::State::at_barrier) return "others at a barrier";
+    if (thread.state == Thread::State::at_warp_barrier) return "the rest of its warp";
+    if (thread.state == Thread::State::looping)
+      return "ever, in a loop that loads nothing (is its flag volatile?)";
+    const void* polled = thread.polls.back().address;
+    return thread.awaited_rank >= 0 || arena.find(polled) == nullptr
+               ? fmt::format("rank {}", thread.awaited_rank)
+               : arena.find(polled)->describe(polled);
   };
-  for (const Thread* thread : parked_threads([](const Thread&) { return true; })) {
-    const void* polled = thread->polls.back().address;
-    tell(*thread, thread->awaited_rank >= 0 || arena.find(polled) == nullptr
-                      ? fmt::format("rank {}", thread->awaited_rank)
-                      : arena.find(polled)->describe(polled));
-  }
-  // Those at barriers are named only if no poller holds them up.
-  for (const Thread::State state : {Thread::State::at_warp_barrier, Thread::State::at_barrier}) {
-    if (!told.empty()) break;
+  // One line for each GPU and source line. Where ranks are known, it is for each and the rank that it awaits.
+  std::set<std::tuple<int, int, int, const void*>> seen;
+  std::set<std::pair<int, std::string>> told;
+  const auto tell = [&](const Thread& thread) {
+    const Block& block = *thread.block;
+    const int device = block.knowledge.device, rank = races.actor(block.knowledge.actor).rank;
+    if (found.parties.size() == most_lines ||
+        !seen.emplace(device, rank, thread.awaited_rank, rank < 0 ? thread.site : nullptr).second)
+      return;
+    const Party who = block.party(thread.index, thread.site, "wait");
+    if (rank < 0 && !told.emplace(device, who.source).second) return;
+    found.message += fmt::format("\n  {} waits for {}, at {}", who.who(), awaited_by(thread), who.source);
+    found.parties.push_back(who);
+  };
+  for (const Thread::State state : {Thread::State::parked, Thread::State::looping,
+                                    Thread::State::at_warp_barrier, Thread::State::at_barrier}) {
+    const bool is_explained = !found.parties.empty();  // Then the library's own barriers say nothing more.
     for (const auto& block : blocks_) {
+      if (is_explained && !block->job.task.kernel->is_foreign) continue;
       for (const Thread* thread : block->threads) {
-        if (thread->state == state && thread->site != nullptr)
-          tell(*thread, state == Thread::State::at_barrier ? "others at a barrier" : "the rest of its warp");
+        if (thread->state == state && thread->site != nullptr) tell(*thread);
       }
     }
   }
-  for (const DeviceState& device : devices_) text += device.describe_waiting();
-  return text;
+  for (const Job* job : value_waits_) {
+    const Allocation* allocation = arena.find(job->task.destination);
+    found.message += fmt::format("\n  a stream of GPU {} waits for a value or another process's event, at {}",
+                                 job->task.device, allocation->describe(job->task.destination));
+  }
+  for (const DeviceState& device : devices_) found.message += device.describe_waiting();
+  return found;
 }
 
 }  // namespace lockstep::emulator

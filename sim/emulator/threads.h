@@ -13,7 +13,7 @@ namespace lockstep::emulator {
 
 // What takes turns: one CUDA thread, or lanes of a warp that are at one place.
 struct Thread {
-  enum class State { runnable, at_barrier, at_warp_barrier, parked, sleeping, ended };
+  enum class State { runnable, at_barrier, at_warp_barrier, parked, sleeping, looping, ended };
 
   // A strong load in a spin loop. The thread has nothing new to see while all of these still hold.
   struct Poll {
@@ -67,8 +67,11 @@ struct Block {
   virtual ~Block() = default;
 
   void name_rank(int rank);
-  std::string describe(std::uint32_t thread) const;
-  std::string describe(std::uint32_t thread, const void* site) const;
+  Party party(std::uint32_t thread, const void* site, std::string action = "") const;
+  std::string describe(std::uint32_t thread, const void* site) const {
+    return party(thread, site).describe();
+  }
+  bool leans_on_idioms() const;  // And may.
 
   Scheduler& scheduler;
   Job& job;

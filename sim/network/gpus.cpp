@@ -100,7 +100,7 @@ std::string Gpus::failure() const { return machine_ ? with_key(machine_->failure
 
 std::string Gpus::describe_waits() const {
   const auto held = State::lock();
-  const std::string report = machine_ ? State::get().scheduler.describe_deadlock() : "";
+  const std::string report = machine_ ? State::get().scheduler.deadlock().message : "";
   return with_key(report.substr(std::min(report.find('\n'), report.size())));
 }
 

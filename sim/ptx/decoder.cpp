@@ -97,8 +97,7 @@ class BodyReader {
   // A call that was inlined is given by its position, and stands for the latest location with that.
   void read_location(const char* text) {
     const Position position = read_position();
-    const auto file = builder_.program.files.find(std::get<0>(position));
-    Location location{text, file == builder_.program.files.end() ? "" : file->second,
+    Location location{text, builder_.program.file_name(text, std::get<0>(position)),
                       static_cast<int>(std::get<1>(position))};
     while (lexer_.take(",")) {
       if (lexer_.take("inlined_at")) {

@@ -1,5 +1,5 @@
 #include "emulator/driver/driver_kernels.h"
-#include "ptx/fatbin.h"
+#include "ptx/images/fatbin.h"
 #include "ptx/module.h"
 
 namespace lockstep::emulator {
@@ -7,7 +7,7 @@ namespace {
 
 void load_ptx_module(DriverCall& call, driver::Module* module, const void* image) {
   *module = add_module(call, [&](int device) {
-    return ptx::load_module(call.scheduler, device, call.state.architecture(), ptx::image_at(image));
+    return ptx::load_module(call.scheduler, device, call.state.architecture(), ptx::images_at(image));
   });
 }
 

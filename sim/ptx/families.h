@@ -21,6 +21,7 @@ void add_control_flow(Families& families);
 void add_conversions(Families& families);
 void add_memory_instructions(Families& families);
 void add_moves(Families& families);
+void add_multimem(Families& families);
 void add_warp_instructions(Families& families);
 
 // Arithmetic shares its opcodes among types.
@@ -43,6 +44,8 @@ Operand copy_value(Statement& statement, Operand result, Operand source);
 Operand widen_to_f64(Statement& statement, Operand source, Type type);
 Operand flush_subnormal(Statement& statement, Operand result, Operand source);  // Of an f32.
 Operand saturate(Statement& statement, Operand result, Operand source, Type type);
+bool run_system_call(Group& group, const Instruction& it, Lanes lanes,
+                     std::string_view name);  // If it is one.
 void jump(Group& group, const Instruction& it, Lanes lanes);
 void exit_lanes(Group& group, const Instruction& it, Lanes lanes);
 void return_lanes(Group& group, const Instruction& it, Lanes lanes);

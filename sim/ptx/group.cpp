@@ -77,8 +77,12 @@ void Group::end_turn(std::uint32_t length) {
   emulator::Random& random = scheduler().random;
   if (join_runnable_sibling()) return;
   kept_waiting_ = deferred_.empty() ? 0 : kept_waiting_ + length;
-  if (kept_waiting_ > longest_deferral || random.one_in(scheduler().split_odds)) {
-    if (const Lanes some = lanes_ & static_cast<Lanes>(random.next());
+  const bool keeps_lines =
+      block->leans_on_idioms();  // Then eight neighbours, which store a line, stay together.
+  if (kept_waiting_ > longest_deferral ||
+      (random.one_in(scheduler().split_odds) && (!keeps_lines || deferred_.empty()))) {
+    const auto drawn = static_cast<Lanes>(random.next());
+    if (const Lanes some = lanes_ & (keeps_lines ? (drawn & 0x01010101) * 0xff : drawn);
         some != 0 && deferred_.empty() && half_stored == 0)
       keep_only(some, next_);
     part_from_deferred();
@@ -138,7 +142,8 @@ void Group::part_from_deferred() {
 void Group::branch(const Instruction& it, Lanes lanes) {
   keep_only(lanes, next_);
   next_ = &it + it.offset;
-  if (it.offset <= 0) spend_turn();
+  if (it.offset == 0) return wait(it, State::looping);
+  if (it.offset < 0) spend_turn();
 }
 
 void Group::repeat_for(const Instruction& it, Lanes lanes) { keep_only(lanes_ & ~lanes, &it); }

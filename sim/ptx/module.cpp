@@ -5,8 +5,9 @@
 #include <cstring>
 #include <list>
 
-#include "ptx/cubin.h"
-#include "ptx/fatbin.h"
+#include "lockstep/load_driver.h"
+#include "ptx/images/cubin.h"
+#include "ptx/images/fatbin.h"
 #include "ptx/warp.h"
 #include "vocabulary/fail.h"
 #include "vocabulary/text.h"
@@ -37,13 +38,14 @@ std::string plain_name(const std::string& symbol) {
 
 class PtxKernel final : public emulator::KernelCode {
  public:
-  PtxKernel(Program& program, std::uint32_t index, const RegisterCounts& counts)
+  PtxKernel(Program& program, std::uint32_t index, const RegisterCounts& counts, bool foreign)
       : program_(program), function_(program.functions[index]), index_(index) {
     name = plain_name(std::string(function_.name));
     parameters = parameter_layout(function_);
     parameter_bytes = parameters.empty() ? 0 : parameters.back().offset + parameters.back().size;
     most_threads = function_.most_threads;
     architecture = program.architecture;
+    is_foreign = foreign;
     if (const auto known = counts.find(function_.name); known != counts.end()) registers_ = known->second;
   }
 
@@ -64,6 +66,7 @@ class PtxKernel final : public emulator::KernelCode {
   }
 
   std::uint32_t static_shared_bytes() const override { return layout().static_bytes; }
+  std::uint32_t reserved_shared_bytes() const override { return layout().reserved_bytes; }
 
   std::uint32_t local_bytes() const override { return program_.code_of(function_).frame_bytes; }
 
@@ -92,30 +95,49 @@ class PtxKernel final : public emulator::KernelCode {
   mutable std::optional<SharedLayout> layout_;
 };
 
-// What all loads of one image share.
-struct ReadImage {
-  ReadImage(const ImageEntry& ptx, const ImageEntry* cubin)
-      : stored_ptx(ptx.stored), stored_cubin(cubin != nullptr ? cubin->stored : ""), program(ptx.contents()) {
-    if (cubin != nullptr) registers = register_counts(cubin->contents());
+// The entries that a load uses.
+struct Choice {
+  std::vector<std::string_view> stored() const {
+    std::vector<std::string_view> all{cubin ? cubin->stored : ""};
+    for (const ImageEntry& unit : ptx) all.push_back(unit.stored);
+    return all;
+  }
+  std::string text() const {
+    std::vector<std::string> units;
+    for (const ImageEntry& unit : ptx) units.push_back(unit.contents());
+    return units.size() == 1 ? std::move(units[0]) : join(units, "\n");
   }
 
-  std::string stored_ptx, stored_cubin;
+  std::vector<ImageEntry> ptx;
+  std::optional<ImageEntry> cubin;
+  bool is_foreign;
+};
+
+// What all loads of one image share.
+struct ReadImage {
+  explicit ReadImage(const Choice& choice) : program(choice.text()), is_foreign(choice.is_foreign) {
+    for (const std::string_view part : choice.stored()) stored.emplace_back(part);
+    if (choice.cubin) registers = register_counts(choice.cubin->contents());
+  }
+
+  std::vector<std::string> stored;
   Program program;
+  bool is_foreign;
   RegisterCounts registers;
   std::map<std::uint32_t, PtxKernel> kernels;
 };
 
 // An address may hold other code next time, so images are told apart by their bytes.
-std::shared_ptr<ReadImage> read_once(const ImageEntry& ptx, const ImageEntry* cubin) {
+std::shared_ptr<ReadImage> read_once(const Choice& choice) {
   constexpr std::size_t most_kept = 32;
   static auto& kept = *new std::list<std::shared_ptr<ReadImage>>();  // The machine's lock guards it.
-  const auto known = std::find_if(kept.begin(), kept.end(), [&](const auto& image) {
-    return image->stored_ptx == ptx.stored && image->stored_cubin == (cubin != nullptr ? cubin->stored : "");
+  const auto known = std::ranges::find_if(kept, [&](const auto& image) {
+    return image->is_foreign == choice.is_foreign && std::ranges::equal(image->stored, choice.stored());
   });
   if (known != kept.end()) {
     kept.splice(kept.begin(), kept, known);
   } else {
-    kept.push_front(std::make_shared<ReadImage>(ptx, cubin));
+    kept.push_front(std::make_shared<ReadImage>(choice));
     if (kept.size() > most_kept) kept.pop_back();
   }
   return kept.front();
@@ -131,9 +153,10 @@ class PtxModule final : public emulator::Module {
     if (!symbol || symbol->kind != Symbol::Kind::function || !program.functions[symbol->index].is_kernel ||
         program.functions[symbol->index].body.empty())
       emulator::reject(driver::not_found, "the module has no kernel named {}", quote(name));
-    return {
-        image_,
-        &image_->kernels.try_emplace(symbol->index, program, symbol->index, image_->registers).first->second};
+    return {image_,
+            &image_->kernels
+                 .try_emplace(symbol->index, program, symbol->index, image_->registers, image_->is_foreign)
+                 .first->second};
   }
 
   std::byte* variable(const char* name) const override {
@@ -143,46 +166,66 @@ class PtxModule final : public emulator::Module {
 
   void make_variables(emulator::Scheduler& scheduler, int on_device) {
     const Program& program = image_->program;
+    std::vector<std::size_t> made;
     for (const Variable& it : program.variables) {
-      const bool has_memory = it.space != Space::shared && !it.is_extern && it.bytes > 0;
-      variables.push_back(has_memory
-                              ? scheduler.allocate_variable(it.bytes, on_device, it.space == Space::constant)
-                              : nullptr);
-      if (has_memory) std::memcpy(variables.back(), it.initial.data(), it.initial.size());
+      const auto managed = scheduler.managed_variables.find(&it);
+      variables.push_back(managed == scheduler.managed_variables.end() ? nullptr : managed->second.first);
+      if (variables.back() != nullptr || it.space == Space::shared || it.is_extern || it.bytes == 0) continue;
+      made.push_back(variables.size() - 1);
+      variables.back() = make_variable(scheduler, it, on_device);
     }
-    for (std::size_t i = 0; i < variables.size(); ++i) {
-      for (const auto& [offset, name, addend] : program.variables[i].references) {
+    for (const std::size_t i : made) {
+      for (const auto& [offset, name, addend, byte] : program.variables[i].references) {
         const std::optional<Symbol> symbol = program.find(name);
         if (!symbol) Lexer(program.text, name.data()).fail(quote(name) + " is not declared");
         const std::uint64_t address =
             addend + (symbol->kind == Symbol::Kind::function
                           ? function_window + symbol->index
                           : reinterpret_cast<std::uintptr_t>(variables[symbol->index]));
-        if (variables[i] != nullptr) std::memcpy(variables[i] + offset, &address, sizeof address);
+        const std::uint64_t wanted = byte < 0 ? address : address >> 8 * byte;
+        std::memcpy(variables[i] + offset, &wanted, byte < 0 ? sizeof wanted : 1);
       }
     }
   }
 
  private:
+  // All GPUs share a managed one.
+  std::byte* make_variable(emulator::Scheduler& scheduler, const Variable& variable, int on_device) const {
+    using Kind = emulator::Allocation::Kind;
+    std::byte* const memory = scheduler.allocate_zeroed(
+        variable.bytes, variable.is_managed ? Kind::pinned : Kind::device, on_device);
+    std::memcpy(memory, variable.initial.data(), variable.initial.size());
+    emulator::Allocation& allocation = scheduler.arena.edit(memory);
+    allocation.is_constant = variable.space == Space::constant;
+    allocation.is_managed = variable.is_managed;
+    if (variable.is_managed) scheduler.managed_variables[&variable] = {memory, image_};
+    return memory;
+  }
+
   std::shared_ptr<ReadImage> image_;
 };
 
 }  // namespace
 
 std::shared_ptr<emulator::Module> load_module(emulator::Scheduler& scheduler, int device, int architecture,
-                                              std::string_view image) {
-  const std::vector<ImageEntry> entries = read_image(image);
-  const ImageEntry& ptx = choose_ptx(entries, architecture);
-  const auto read =
-      read_once(ptx, scheduler.model != nullptr ? nearest_cubin(entries, architecture) : nullptr);
+                                              std::span<const std::string_view> images) {
+  Choice choice{.is_foreign = images[0].data() != embedded_kernels()};
+  const std::vector<ImageEntry> whole = read_image(images[0]);
+  if (const ImageEntry* cubin = nearest_cubin(whole, architecture);
+      cubin != nullptr && scheduler.model != nullptr)
+    choice.cubin = *cubin;
+  for (const std::string_view unit : images.subspan(images.size() > 1 ? 1 : 0))
+    choice.ptx.push_back(choose_ptx(read_image(unit), architecture));
+  const auto read = read_once(choice);
   if (read->program.architecture > architecture)
-    choose_ptx({{ptx.kind, read->program.architecture}}, architecture);
+    choose_ptx({{ImageEntry::Kind::ptx, read->program.architecture}}, architecture);
   const auto module = std::make_shared<PtxModule>(read);
   try {
     module->make_variables(scheduler, device);
   } catch (const emulator::Failure&) {
     for (const std::byte* variable : module->variables) {
-      if (variable != nullptr) scheduler.release(*scheduler.arena.find(variable));
+      if (variable != nullptr && !scheduler.arena.find(variable)->is_managed)
+        scheduler.release(*scheduler.arena.find(variable));
     }
     throw;
   }

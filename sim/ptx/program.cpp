@@ -68,29 +68,34 @@ Program::Program(std::string ptx) : text(std::move(ptx)) {
   Lexer lexer(text, text.data());
   read_header(lexer);
   while (!lexer.at_end()) {
-    const bool is_extern = lexer.take(".extern");
-    if (!is_extern && !lexer.take(".visible") && !lexer.take(".weak")) lexer.take(".common");
+    if (lexer.peek() == ".version") {
+      read_header(lexer);
+      continue;
+    }
+    const Linkage linkage = lexer.take(".extern")                          ? Linkage::external
+                            : lexer.take(".visible")                       ? Linkage::visible
+                            : lexer.take(".weak") || lexer.take(".common") ? Linkage::weak
+                                                                           : Linkage::own;
     const Lexer before = lexer;
     const std::string_view word = lexer.take();
     if (word == ".entry" || word == ".func") {
-      read_function(lexer, word == ".entry");
+      read_function(lexer, word == ".entry", linkage);
     } else if (word == ".global" || word == ".const" || word == ".shared") {
       const Space space = word == ".global"  ? Space::global
                           : word == ".const" ? Space::constant
                                              : Space::shared;
-      for (Variable& variable : read_variables(lexer, space)) {
-        variable.is_extern = is_extern;
-        declare(before, std::move(variable));
-      }
+      for (Variable& variable : read_variables(lexer, space)) declare(before, std::move(variable), linkage);
     } else if (word == ".file") {
       const std::uint64_t number = lexer.number(UINT32_MAX);
       if (!lexer.peek().starts_with('"')) lexer.fail_expecting("a path in quotes");
-      files[number] = lexer.peek().substr(1, lexer.peek().size() - 2);
+      units_.rbegin()->second.files[number] = lexer.peek().substr(1, lexer.peek().size() - 2);
       for (lexer.take(); lexer.take(",");) lexer.literal();
     } else if (word == ".section") {
       lexer.take();
       lexer.skip_braces();
-    } else if (word == ".pragma" || word == ".alias") {
+    } else if (word == ".alias") {
+      read_alias(lexer);
+    } else if (word == ".pragma") {
       lexer.skip_past(";");
     } else {
       before.fail_expecting("a function or a variable");
@@ -100,31 +105,49 @@ Program::Program(std::string ptx) : text(std::move(ptx)) {
 
 void Program::read_header(Lexer& lexer) {
   lexer.take("\xef") && lexer.take("\xbb") && lexer.take("\xbf");  // An editor's byte order mark.
+  units_[lexer.peek().data()];
+  int needed = 0;
   lexer.expect(".version");
   lexer.literal();
   lexer.expect(".target");
   do {
     const std::string_view target = lexer.name();
-    if (target.starts_with("sm_"))
-      std::from_chars(target.data() + 3, target.data() + target.size(), architecture);
+    if (target.starts_with("sm_")) std::from_chars(target.data() + 3, target.data() + target.size(), needed);
   } while (lexer.take(","));
-  if (architecture <= 0) lexer.fail("the target names no architecture");
+  if (needed <= 0) lexer.fail("the target names no architecture");
+  architecture = std::max(architecture, needed);
   lexer.expect(".address_size");
   lexer.expect("64");
 }
 
-void Program::declare(const Lexer& lexer, Variable variable) {
-  const auto [entry, is_new] = symbols_.try_emplace(
+void Program::declare(const Lexer& lexer, Variable variable, Linkage linkage) {
+  variable.is_extern = linkage == Linkage::external;
+  variable.is_weak = linkage == Linkage::weak;
+  const auto [entry, is_new] = symbols_with(linkage).try_emplace(
       variable.name, Symbol{Symbol::Kind::variable, static_cast<std::uint32_t>(variables.size())});
   if (is_new) return variables.push_back(std::move(variable));
+  const auto is_firm = [](const Variable& it) { return !it.is_extern && !it.is_weak; };
   if (entry->second.kind != Symbol::Kind::variable ||
-      (!variable.is_extern && !variables[entry->second.index].is_extern))
+      (is_firm(variable) && is_firm(variables[entry->second.index])))
     lexer.fail(quote(variable.name) + " is defined twice");
-  if (!variable.is_extern) variables[entry->second.index] = std::move(variable);
+  Variable& known = variables[entry->second.index];
+  if (is_firm(variable) || (known.is_extern && variable.is_weak)) known = std::move(variable);
 }
 
-void Program::read_function(Lexer& lexer, bool is_kernel) {
-  Function function{.is_kernel = is_kernel};
+void Program::read_alias(Lexer& lexer) {
+  const std::string_view alias = lexer.name();
+  lexer.expect(",");
+  const std::optional<Symbol> stand_in = find(alias), original = find(lexer.name());
+  if (!stand_in || !original || stand_in->kind != Symbol::Kind::function ||
+      original->kind != Symbol::Kind::function)
+    lexer.fail("an alias needs two functions that are declared before it");
+  lexer.expect(";");
+  Symbols& own = symbols_with(Linkage::own);
+  (own.contains(alias) ? own : linked_)[alias] = *original;
+}
+
+void Program::read_function(Lexer& lexer, bool is_kernel, Linkage linkage) {
+  Function function{.is_kernel = is_kernel, .is_weak = linkage == Linkage::weak};
   if (!is_kernel) function.results = read_parameters(lexer, function);
   const Lexer at_name = lexer;
   function.name = lexer.name();
@@ -135,18 +158,41 @@ void Program::read_function(Lexer& lexer, bool is_kernel) {
     lexer.skip_braces();
     function.body = {begin, lexer.peek().data()};
   }
-  const auto [entry, is_new] = symbols_.try_emplace(
+  const auto [entry, is_new] = symbols_with(linkage).try_emplace(
       function.name, Symbol{Symbol::Kind::function, static_cast<std::uint32_t>(functions.size())});
   if (is_new) return functions.push_back(std::move(function));
+  const auto is_firm = [](const Function& it) { return !it.body.empty() && !it.is_weak; };
   if (entry->second.kind != Symbol::Kind::function ||
-      (!function.body.empty() && !functions[entry->second.index].body.empty()))
+      (is_firm(function) && is_firm(functions[entry->second.index])))
     at_name.fail(quote(function.name) + " is defined twice");
-  if (!function.body.empty()) functions[entry->second.index] = std::move(function);
+  Function& known = functions[entry->second.index];
+  if (is_firm(function) || known.body.empty()) known = std::move(function);
+}
+
+const Program::Unit* Program::unit_at(const char* at) const {
+  const auto after = units_.upper_bound(at);
+  return after == units_.begin() || !std::less()(at, text.data() + text.size()) ? nullptr
+                                                                                : &std::prev(after)->second;
 }
 
 std::optional<Symbol> Program::find(std::string_view name) const {
-  const auto symbol = symbols_.find(name);
-  return symbol == symbols_.end() ? std::nullopt : std::optional(symbol->second);
+  const auto in = [&](const Symbols& symbols) {
+    const auto symbol = symbols.find(name);
+    return symbol == symbols.end() ? std::nullopt : std::optional(symbol->second);
+  };
+  if (const Unit* unit = unit_at(name.data())) {
+    const std::optional<Symbol> own = in(unit->own);
+    return own ? own : in(linked_);
+  }
+  std::optional<Symbol> found = in(linked_);
+  for (auto unit = units_.begin(); !found && unit != units_.end(); ++unit) found = in(unit->second.own);
+  return found;
+}
+
+std::string_view Program::file_name(const char* at, std::uint64_t number) const {
+  const auto& files = unit_at(at)->files;
+  const auto file = files.find(number);
+  return file == files.end() ? "" : file->second;
 }
 
 const Code& Program::code_of(Function& function) {
@@ -177,14 +223,19 @@ const std::vector<Symbol>& Program::mentions_of(Function& function) {
       const bool may_be_symbol =
           lexer.at_name() && word[0] != '%' && word.find('.') == std::string_view::npos;
       if (const auto symbol = may_be_symbol ? find(word) : std::nullopt) found.push_back(*symbol);
+      if (word == reserved_shared_register) function.mentions_reserved_shared = true;
       lexer.take();
     }
   }
+  std::ranges::sort(found);
+  found.erase(std::unique(found.begin(), found.end()), found.end());
   return function.mentions.emplace(std::move(found));
 }
 
 // A kernel has the variables of all functions that it could call, through pointers too.
 SharedLayout Program::shared_layout(std::uint32_t kernel) {
+  constexpr std::uint32_t reserved_bytes = 1024;
+  SharedLayout layout;
   std::set<std::uint32_t> seen_functions, seen_variables;
   for (std::vector<Symbol> pending{{Symbol::Kind::function, kernel}}; !pending.empty();) {
     const auto [kind, index] = pending.back();
@@ -193,6 +244,7 @@ SharedLayout Program::shared_layout(std::uint32_t kernel) {
     if (kind == Symbol::Kind::function) {
       const std::vector<Symbol>& mentions = mentions_of(functions[index]);
       pending.insert(pending.end(), mentions.begin(), mentions.end());
+      if (functions[index].mentions_reserved_shared) layout.reserved_bytes = reserved_bytes;
       continue;
     }
     for (const Variable::Reference& reference : variables[index].references) {
@@ -204,7 +256,6 @@ SharedLayout Program::shared_layout(std::uint32_t kernel) {
   for (const std::uint32_t index : seen_variables) {
     if (variables[index].space == Space::shared) shared[variables[index].name.data()] = index;
   }
-  SharedLayout layout;
   std::uint64_t bytes = 0;
   for (const bool is_dynamic : {false, true}) {
     for (const auto& [place, index] : shared) {
@@ -218,7 +269,8 @@ SharedLayout Program::shared_layout(std::uint32_t kernel) {
     emulator::reject(driver::invalid_ptx, "{} has {} bytes of static shared memory; the limit is {}",
                      functions[kernel].name, bytes, most_static_shared_bytes);
   }
-  for (auto& [index, offset] : layout.offsets) offset = variables[index].is_extern ? bytes : offset;
+  for (auto& [index, offset] : layout.offsets)
+    offset = layout.reserved_bytes + (variables[index].is_extern ? bytes : offset);
   layout.static_bytes = bytes;
   return layout;
 }
@@ -229,7 +281,7 @@ std::string Program::describe(const Location& location) const {
   std::string source = emulator::describe_lines(lines);
   if (!source.empty()) return source;
   return fmt::format("line {} of the PTX{}", line_number(text, location.text),
-                     files.empty() ? " (nvcc's -lineinfo gives source lines)" : "");
+                     unit_at(location.text)->files.empty() ? " (nvcc's -lineinfo gives source lines)" : "");
 }
 
 std::vector<emulator::KernelCode::Parameter> parameter_layout(const Function& kernel) {

@@ -43,5 +43,6 @@ inline constexpr std::uint64_t function_window = std::uint64_t{0x7003} << 48;
 inline constexpr std::uint64_t window_of(std::uint64_t address) { return address >> 32 << 32; }
 
 inline constexpr std::uint32_t first_shared_address = 1024;  // So that null is out of bounds.
+inline constexpr std::string_view reserved_shared_register = "%reserved_smem_offset_1";
 
 }  // namespace lockstep::ptx

@@ -3,9 +3,6 @@
 #include <algorithm>
 #include <bit>
 
-#include "emulator/checks/failure.h"
-#include "lockstep/driver.h"
-
 namespace lockstep::ptx {
 namespace {
 
@@ -15,12 +12,13 @@ struct Element {
   Type type;
   std::uint32_t bytes;  // Of a whole vector.
   std::uint32_t alignment;
+  bool is_managed;
 };
 
 Element read_element(Lexer& lexer) {
   std::optional<Type> type;
   std::uint32_t count = 1, alignment = 0;
-  bool describes_pointee = false;
+  bool describes_pointee = false, is_managed = false;
   while (lexer.at_directive()) {
     const std::string_view word = lexer.take().substr(1);
     if (word == "align") {
@@ -30,6 +28,8 @@ Element read_element(Lexer& lexer) {
     } else if (word == "v2" || word == "v4") {
       count = word[1] - '0';
     } else if (word == "attribute") {
+      lexer.expect("(");
+      is_managed = lexer.take(".managed");
       lexer.skip_past(")");
     } else if (word == "ptr") {
       describes_pointee = true;
@@ -43,11 +43,11 @@ Element read_element(Lexer& lexer) {
   }
   if (!type || type->bytes() == 0) lexer.fail("a variable needs a type of 8 bits or more");
   const std::uint32_t bytes = type->bytes() * count;
-  return {*type, bytes, alignment != 0 ? alignment : bytes};
+  return {*type, bytes, alignment != 0 ? alignment : bytes, is_managed};
 }
 
 Variable read_declarator(Lexer& lexer, Space space, const Element& element) {
-  Variable variable{space, lexer.name(), element.bytes, element.alignment};
+  Variable variable{space, lexer.name(), element.bytes, element.alignment, element.is_managed};
   while (lexer.take("[")) {
     variable.bytes *= lexer.peek() == "]"
                           ? 0
@@ -57,23 +57,27 @@ Variable read_declarator(Lexer& lexer, Space space, const Element& element) {
   return variable;
 }
 
+Variable::Reference read_reference(Lexer& lexer, std::size_t offset) {
+  Variable::Reference reference{offset, lexer.name(), 0};
+  if (reference.symbol == "generic" && lexer.take("(")) {
+    reference.symbol = lexer.name();
+    lexer.expect(")");
+  }
+  if (lexer.take("+")) reference.addend = lexer.literal().bits;
+  return reference;
+}
+
+// In an array of bytes, "0xFF00(name)" is the second of an address.
 void read_initial_value(Lexer& lexer, Variable& variable, Type type) {
   std::uint64_t bits = 0;
   if (lexer.at_name()) {
-    Variable::Reference reference{variable.initial.size(), lexer.name(), 0};
-    if (reference.symbol == "generic" && lexer.take("(")) {
-      reference.symbol = lexer.name();
-      lexer.expect(")");
-    }
-    if (lexer.take("+")) reference.addend = lexer.literal().bits;
+    variable.references.push_back(read_reference(lexer, variable.initial.size()));
     if (type.bits != 64) lexer.fail("an address takes 64 bits");
-    variable.references.push_back(reference);
+  } else if (const Literal value = lexer.literal(); lexer.take("(")) {
+    variable.references.push_back(read_reference(lexer, variable.initial.size()));
+    variable.references.back().byte = std::countr_zero(value.bits) / 8 % 8;
+    lexer.expect(")");
   } else {
-    const Literal value = lexer.literal();
-    if (lexer.peek() == "(")
-      emulator::reject(driver::not_supported,
-                       "{} is initialised with single bytes of an address, which is not emulated",
-                       variable.name);
     bits = type.kind == Type::Kind::f32   ? value.as_f32()
            : type.kind == Type::Kind::f64 ? value.as_f64()
                                           : value.bits;

@@ -15,13 +15,15 @@ struct Variable {
     std::size_t offset;
     std::string_view symbol;
     std::uint64_t addend;
+    int byte = -1;  // If it is only that one of the address.
   };
 
   Space space;
   std::string_view name;
   std::uint64_t bytes = 0;  // 0: an array of unknown size.
   std::uint32_t alignment = 1;
-  bool is_extern = false;
+  bool is_managed = false;
+  bool is_extern = false, is_weak = false;
   std::string initial;  // The rest is zero.
   std::vector<Reference> references;
 };

@@ -4,7 +4,7 @@
 #include <new>
 #include <utility>
 
-#include "nccl/hooks.h"
+#include "emulator/verdict.h"
 
 namespace lockstep::cudart {
 namespace {
@@ -28,16 +28,17 @@ KnownError known_error(int code) {
 
 void tell(const char* function, const Rejection& why) {
   switch (why.code) {
-    case error::NotReady:  // Programs expect these three.
+    case error::NotReady:  // Programs expect these.
+    case error::GraphExecUpdateFailure:
     case error::PeerAccessAlreadyEnabled:
     case error::HostMemoryAlreadyRegistered:
       return;
     case error::IllegalAddress:  // These stop the machine.
     case error::LaunchTimeout:
     case error::LaunchFailure:
-      return nccl::lockstep_nccl_report(function, why.message.c_str(), nccl::FailureKind::fault);
+    case error::Assert:
     case error::NotSupported:
-      return nccl::lockstep_nccl_report(function, why.message.c_str(), nccl::FailureKind::unavailable);
+      return emulator::tell_failure(function, {why.code, why.message});
     default:
       std::fprintf(stderr, "lockstep: %s: %s\n", function, why.message.c_str());
   }
@@ -48,11 +49,7 @@ void tell(const char* function, const Rejection& why) {
 void turn_down(int code, std::string message) { throw Rejection{code, std::move(message)}; }
 void not_emulated(std::string message) { turn_down(error::NotSupported, std::move(message)); }
 
-const char* describe(int driver_result) {
-  const char* message = "";
-  api().error_string(driver_result, &message);
-  return message;
-}
+const char* describe(int driver_result) { return DriverCall::last_message(driver_result); }
 
 void require(int driver_result) {
   if (driver_result != driver::success) turn_down(driver_result, describe(driver_result));
@@ -104,7 +101,7 @@ int settle_current_exception(const char* function) {
 }
 
 int after_wait(const char* function, int result) {
-  if (result == driver::success) nccl::lockstep_nccl_check(function);
+  if (result == driver::success) emulator::check_communicators(function);
   return result;
 }
 

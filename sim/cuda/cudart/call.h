@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cudart/abi.h"
+#include "emulator/driver/driver_call.h"
 #include "libcuda/api.h"
 
 namespace lockstep::cudart {
@@ -37,6 +38,22 @@ T& out(T* pointer) {
   return *pointer;
 }
 
+// A structure of the Toolkit's, as ours that is laid out alike.
+template <class T>
+const T& given_as(const void* pointer) {
+  if (pointer == nullptr) turn_down(error::InvalidValue, "a pointer that the call needs is null");
+  return *static_cast<const T*>(pointer);
+}
+
+inline std::vector<Handle> list_of(const Handle* first, size_t count) {
+  return count == 0 ? std::vector<Handle>() : std::vector(&given_as<Handle>(first), first + count);
+}
+
+template <class T>
+T as_handle(Handle handle) {
+  return static_cast<T>(const_cast<void*>(handle));
+}
+
 const driver::Table& api();
 int checked_device(int device);
 driver::Context context_of(int device);
@@ -59,6 +76,19 @@ int call(const char* function, const Body& body) {
   }
 }
 
+// For what the driver's table lacks. The body has the lock of the GPUs, so it must not call that table.
+using emulator::DriverCall;
+
+template <class Body>
+void with_gpus(const Body& body) {
+  require(emulator::program_call(body));
+}
+
+template <class Body>
+int on_gpus(const char* function, const Body& body) {
+  return call(function, [&] { with_gpus(body); });
+}
+
 // For calls after which the program may read results: no wrong ones get past a communicator that has failed.
 int after_wait(const char* function, int result);
 
@@ -68,7 +98,6 @@ struct Books {
   struct Allocation {
     int device;
     Kind kind;
-    size_t bytes;
   };
   struct StreamFacts {
     int device;
@@ -83,7 +112,7 @@ struct Books {
   std::map<int, unsigned> device_flags;
   std::set<std::pair<int, int>> peers;
   std::map<const void*, Allocation> allocations;
-  std::map<void*, Allocation> retired;  // By cudaFreeAsync; their streams may still use them.
+  std::map<std::pair<int, int>, size_t> settings;  // By device and limit.
   std::map<Stream, StreamFacts> streams;
   std::map<Event, int> events;  // To their device.
 };
@@ -97,7 +126,6 @@ class LockedBooks {
   std::unique_lock<std::mutex> held_{Books::get().mutex};
 };
 
-void free_retired(int device);
 void free_all_memory(int device);
 
 }  // namespace lockstep::cudart

@@ -6,6 +6,19 @@
 namespace lockstep::cudart {
 namespace {
 
+// The values of cudaLimit, and one more for the preference of cache. Only the heap's has an effect.
+constexpr int heap_limit = 2, last_limit = 6, cache_preference = 7;
+
+size_t& setting(int device, int which, const LockedBooks& books) {
+  constexpr size_t usual[] = {1024, 1 << 20, 8 << 20, 2, 2048, 64, 0, 0};
+  return books->settings.try_emplace({device, which}, usual[which]).first->second;
+}
+
+void require_limit(int limit) {
+  if (limit < 0 || limit > last_limit)
+    turn_down(error::UnsupportedLimit, fmt::format("there is no limit {}", limit));
+}
+
 // Takes from a map the keys whose values `device_of` puts on the device.
 template <class Map, class DeviceOf>
 std::vector<typename Map::key_type> take_keys(Map& map, int device, DeviceOf device_of) {
@@ -58,11 +71,40 @@ int cudaGetDeviceFlags(unsigned* flags) {
   });
 }
 
+int cudaDeviceGetLimit(size_t* value, int limit) {
+  return call(__func__, [&] {
+    require_limit(limit);
+    const int device = current_device();
+    out(value) = setting(device, limit, {});
+  });
+}
+
+int cudaDeviceSetLimit(int limit, size_t value) {
+  return call(__func__, [&] {
+    require_limit(limit);
+    const int device = current_device();
+    setting(device, limit, {}) = value;
+    if (limit == heap_limit)
+      with_gpus([&](DriverCall& gpus) { gpus.scheduler.device(device).heap_limit = value; });
+  });
+}
+
+int cudaDeviceGetCacheConfig(int* preference) {
+  return call(__func__, [&] {
+    const int device = current_device();
+    out(preference) = static_cast<int>(setting(device, cache_preference, {}));
+  });
+}
+
+int cudaDeviceSetCacheConfig(int preference) {
+  return call(__func__, [&] {
+    const int device = current_device();
+    setting(device, cache_preference, {}) = preference;
+  });
+}
+
 int cudaDeviceSynchronize() {
-  return after_wait(__func__, call(__func__, [] {
-                      require(api().synchronize_context());
-                      free_retired(current_device());
-                    }));
+  return after_wait(__func__, call(__func__, [] { require(api().synchronize_context()); }));
 }
 
 int cudaThreadSynchronize() { return cudaDeviceSynchronize(); }
@@ -91,11 +133,7 @@ int cudaDeviceCanAccessPeer(int* can, int device, int peer) {
 }
 
 int cudaDeviceGetP2PAttribute(int* value, int attribute, int device, int peer) {
-  return call(__func__, [&] {
-    if (device == peer) turn_down(error::InvalidDevice, "the two devices are the same");
-    require(api().can_access_peer(&out(value), device, peer));
-    if (attribute != link_has_access) *value = 0;
-  });
+  return call(__func__, [&] { require(api().link_attribute(&out(value), attribute, device, peer)); });
 }
 
 // Communicators enable access too, and keep it, so the program's own asking is counted apart.

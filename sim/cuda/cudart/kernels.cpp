@@ -2,24 +2,18 @@
 #include <span>
 
 #include "cudart/modules.h"
+#include "cudart/tasks.h"
 #include "emulator/driver/function_attributes.h"
 
 namespace lockstep::cudart {
 namespace {
-
-struct LaunchAttribute {
-  static constexpr int cooperative = 2, cluster_size = 4;
-
-  int kind;
-  alignas(8) unsigned value[16];
-};
 
 // Laid out as cudaLaunchConfig_t is.
 struct LaunchConfiguration {
   Dim3 grid, block;
   size_t shared_bytes;
   Stream stream;
-  const LaunchAttribute* attributes = nullptr;
+  const emulator::LaunchAttribute* attributes = nullptr;
   unsigned attribute_count = 0;
 };
 thread_local std::vector<LaunchConfiguration> next_launches;  // A launch's arguments may launch too.
@@ -31,21 +25,46 @@ struct KernelAttributes {
       of_clusters[6];
 };
 
-void launch(const void* kernel, const LaunchConfiguration& how, void** parameters, bool cooperative) {
-  driver::Function function = function_of(kernel);
-  const auto [grid, block] = std::pair(how.grid, how.block);
-  const auto shared = static_cast<unsigned>(std::min<size_t>(how.shared_bytes, UINT32_MAX));
-  const int result = cooperative
-                         ? api().launch_cooperative(function, grid.x, grid.y, grid.z, block.x, block.y,
-                                                    block.z, shared, or_default(how.stream), parameters)
-                         : api().launch(function, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared,
-                                        or_default(how.stream), parameters, nullptr);
+void launch(const void* kernel, const LaunchConfiguration& given, void** parameters, bool cooperative) {
+  const auto shared = static_cast<unsigned>(std::min<size_t>(given.shared_bytes, UINT32_MAX));
+  emulator::Launch how = launch_of({kernel, given.grid, given.block, shared, parameters});
+  how.cooperative = cooperative;
+  const int result = emulator::program_call([&](DriverCall& gpus) {
+    launch_kernel(gpus, or_default(given.stream), how, {given.attributes, given.attribute_count});
+  });
   if (result == driver::invalid_value && shared == 0)
     turn_down(error::InvalidConfiguration, describe(result));
   require(result);
 }
 
+int function_attribute(driver::Function function, int attribute) {
+  int value = 0;
+  require(driver::cuFuncGetAttribute(&value, attribute, function));
+  return value;
+}
+
 }  // namespace
+
+emulator::Launch launch_of(const KernelParameters& given) {
+  return {function_of(given.kernel),
+          std::bit_cast<emulator::Dimensions>(given.grid),
+          std::bit_cast<emulator::Dimensions>(given.block),
+          given.shared_bytes,
+          given.parameters,
+          given.extra};
+}
+
+int cudaGetFuncBySymbol(driver::Function* function, const void* kernel) {
+  return call(__func__, [&] { out(function) = function_of(kernel); });
+}
+
+// A kernel's stand-in on the host serves as its handle.
+int cudaGetKernel(const void** handle, const void* kernel) {
+  return call(__func__, [&] {
+    function_of(kernel);
+    out(handle) = kernel;
+  });
+}
 
 int cudaLaunchKernel(const void* kernel, Dim3 grid, Dim3 block, void** parameters, size_t shared_bytes,
                      Stream stream) {
@@ -57,29 +76,16 @@ int cudaLaunchCooperativeKernel(const void* kernel, Dim3 grid, Dim3 block, void*
   return call(__func__, [&] { launch(kernel, {grid, block, shared_bytes, stream}, parameters, true); });
 }
 
-// The other attributes are hints, or let a kernel start early, which it need not.
 int cudaLaunchKernelExC(const Opaque* configuration, const void* kernel, void** parameters) {
-  return call(__func__, [&] {
-    const auto& how = out(reinterpret_cast<const LaunchConfiguration*>(configuration));
-    bool cooperative = false;
-    for (const auto& [kind, value] : std::span(how.attributes, how.attribute_count)) {
-      cooperative = cooperative || (kind == LaunchAttribute::cooperative && value[0] != 0);
-      if (kind == LaunchAttribute::cluster_size && value[0] * value[1] * value[2] > 1)
-        not_emulated("emulated GPUs have no clusters of blocks");
-    }
-    launch(kernel, how, parameters, cooperative);
-  });
+  return call(__func__,
+              [&] { launch(kernel, given_as<LaunchConfiguration>(configuration), parameters, false); });
 }
 
 int cudaFuncGetAttributes(Opaque* attributes, const void* kernel) {
   return call(__func__, [&] {
     using enum emulator::FunctionAttribute;
     driver::Function function = function_of(kernel);
-    const auto read = [&](int attribute) {
-      int value = 0;
-      require(driver::cuFuncGetAttribute(&value, attribute, function));
-      return value;
-    };
+    const auto read = [&](int attribute) { return function_attribute(function, attribute); };
     out(reinterpret_cast<KernelAttributes*>(attributes)) = {
         .shared_bytes = static_cast<size_t>(read(function_static_shared_bytes)),
         .local_bytes = static_cast<size_t>(read(function_local_bytes)),
@@ -111,6 +117,20 @@ int cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const void* kerne
 int cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void* kernel, int threads,
                                                            size_t shared_bytes, unsigned /*flags*/) {
   return cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, kernel, threads, shared_bytes);
+}
+
+int cudaOccupancyAvailableDynamicSMemPerBlock(size_t* shared_bytes, const void* kernel, int blocks,
+                                              int threads) {
+  return call(__func__, [&] {
+    constexpr int step = 128;
+    driver::Function function = function_of(kernel);
+    int bytes = function_attribute(function, emulator::function_most_dynamic_shared_bytes);
+    for (int resident = 0; bytes > 0; bytes = (bytes - 1) / step * step) {
+      require(api().resident_blocks(&resident, function, threads, bytes));
+      if (resident >= blocks) break;
+    }
+    out(shared_bytes) = bytes;
+  });
 }
 
 // nvcc makes these of <<<>>>.

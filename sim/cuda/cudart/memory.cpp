@@ -1,5 +1,5 @@
-// Allocating, pinning, sharing and inspecting memory. Managed memory is pinned memory, which all can reach.
-#include "cudart/call.h"
+// Allocating, pinning, sharing and inspecting memory.
+#include "cudart/tasks.h"
 
 namespace lockstep::cudart {
 namespace {
@@ -7,35 +7,27 @@ namespace {
 using Kind = Books::Kind;
 
 constexpr size_t pitch_bytes = 512;
-constexpr size_t most_retired_bytes = size_t{256} << 20;
 
 driver::Address address_of(const void* pointer) { return reinterpret_cast<driver::Address>(pointer); }
 
 void* allocate(size_t bytes, Kind kind) {
   if (bytes == 0) return nullptr;
   void* memory = nullptr;
-  if (kind == Kind::device) {
+  if (kind != Kind::host) {
     driver::Address address = 0;
-    require(api().allocate(&address, bytes));
+    require(kind == Kind::device ? api().allocate(&address, bytes)
+                                 : driver::cuMemAllocManaged(&address, bytes, 0));
     memory = reinterpret_cast<void*>(address);
   } else {
     require(api().allocate_host(&memory, bytes, driver::host_alloc_portable | driver::host_alloc_mapped));
   }
   const int device = current_device();
-  LockedBooks()->allocations[memory] = {device, kind, bytes};
+  LockedBooks()->allocations[memory] = {device, kind};
   return memory;
 }
 
 void give_back(void* memory, Kind kind) {
-  require(kind == Kind::device ? api().free(address_of(memory)) : api().free_host(memory));
-}
-
-bool is_managed(const void* pointer) {
-  const LockedBooks books;
-  const auto after = books->allocations.upper_bound(pointer);
-  if (after == books->allocations.begin()) return false;
-  const auto& [begin, allocation] = *std::prev(after);
-  return allocation.kind == Kind::managed && address_of(pointer) - address_of(begin) < allocation.bytes;
+  require(kind == Kind::host ? api().free_host(memory) : api().free(address_of(memory)));
 }
 
 // The entry goes first, since another thread may be given the address at once.
@@ -50,33 +42,31 @@ void release(void* memory, Kind kind) {
   }
 }
 
-void refuse_capture(Stream stream) {
-  int status = driver::capture_status_none;
-  require(api().capture_info(or_default(stream), &status, nullptr, nullptr, nullptr, nullptr));
-  if (status != driver::capture_status_none)
-    not_emulated("the emulator's graphs can't allocate or free memory");
+void* allocate_rows(size_t& pitch, size_t width, size_t height) {
+  pitch = (width + pitch_bytes - 1) / pitch_bytes * pitch_bytes;
+  if (pitch < width || (height > 0 && pitch > SIZE_MAX / height))
+    turn_down(error::MemoryAllocation, "the size overflows");
+  return allocate(pitch * height, Kind::device);
 }
 
-template <class Map>
-void free_from(Map Books::*map, int device) {
-  std::vector<std::pair<const void*, Kind>> taken;
-  {
-    const LockedBooks books;
-    std::erase_if(Books::get().*map, [&](const auto& entry) {
-      if (entry.second.device == device) taken.emplace_back(entry.first, entry.second.kind);
-      return entry.second.device == device;
-    });
-  }
-  for (const auto& [memory, kind] : taken) give_back(const_cast<void*>(memory), kind);
+// Managed memory never moves here, so hints on where it should be change nothing.
+int take_hint(const char* function, const void* memory) {
+  return on_gpus(function, [&](DriverCall& gpus) {
+    const emulator::Allocation* allocation = gpus.scheduler.arena.find(memory);
+    if (allocation == nullptr || !allocation->is_managed)
+      turn_down(error::InvalidValue, "the memory is not managed");
+  });
 }
 
 }  // namespace
 
-void free_retired(int device) { free_from(&Books::retired, device); }
-
 void free_all_memory(int device) {
-  free_retired(device);
-  free_from(&Books::allocations, device);
+  std::vector<std::pair<const void*, Kind>> taken;
+  std::erase_if(LockedBooks()->allocations, [&](const auto& entry) {
+    if (entry.second.device == device) taken.emplace_back(entry.first, entry.second.kind);
+    return entry.second.device == device;
+  });
+  for (const auto& [memory, kind] : taken) give_back(const_cast<void*>(memory), kind);
 }
 
 int cudaMalloc(void** memory, size_t bytes) {
@@ -84,11 +74,16 @@ int cudaMalloc(void** memory, size_t bytes) {
 }
 
 int cudaMallocPitch(void** memory, size_t* pitch, size_t width, size_t height) {
+  return call(__func__, [&] { out(memory) = allocate_rows(out(pitch), width, height); });
+}
+
+int cudaMalloc3D(Opaque* memory, Extent extent) {
   return call(__func__, [&] {
-    out(pitch) = (width + pitch_bytes - 1) / pitch_bytes * pitch_bytes;
-    if (*pitch < width || (height > 0 && *pitch > SIZE_MAX / height))
+    PitchedPointer& made =
+        out(reinterpret_cast<PitchedPointer*>(memory)) = {nullptr, 0, extent.width, extent.height};
+    if (extent.depth > 0 && extent.height > SIZE_MAX / extent.depth)
       turn_down(error::MemoryAllocation, "the size overflows");
-    out(memory) = allocate(*pitch * height, Kind::device);
+    made.first = allocate_rows(made.pitch, extent.width, extent.height * extent.depth);
   });
 }
 
@@ -105,42 +100,20 @@ int cudaHostAlloc(void** memory, size_t bytes, unsigned /*flags*/) {
 }
 
 int cudaFree(void* memory) {
-  return call(__func__, [&] { release(memory, is_managed(memory) ? Kind::managed : Kind::device); });
+  return call(__func__, [&] { release(memory, Kind::device); });
 }
 
 int cudaFreeHost(void* memory) {
   return call(__func__, [&] { release(memory, Kind::host); });
 }
 
-// Freeing waits for the device, which these two must not. So it is put off until much is owed.
-int cudaMallocAsync(void** memory, size_t bytes, Stream stream) {
-  return call(__func__, [&] {
-    refuse_capture(stream);
-    int device = 0;
-    require(cudaStreamGetDevice(stream, &device));
-    size_t owed = 0;
-    for (const LockedBooks books; const auto& [address, allocation] : books->retired)
-      owed += allocation.bytes;
-    if (owed > most_retired_bytes) free_retired(device);
-    driver::Context popped = nullptr;
-    require(api().push_context(context_of(device)));
-    const int result = cudaMalloc(memory, bytes);
-    require(api().pop_context(&popped));
-    if (result != driver::success) turn_down(result, "the allocation failed");
-  });
-}
-
-int cudaFreeAsync(void* memory, Stream stream) {
-  return call(__func__, [&] {
-    refuse_capture(stream);
-    if (memory == nullptr) return;
-    const LockedBooks books;
-    const auto known = books->allocations.find(memory);
-    if (known == books->allocations.end())
-      turn_down(error::InvalidValue, "freeing what is not an allocation");
-    books->retired[memory] = known->second;
-    books->allocations.erase(known);
-  });
+// Their other parameters differ between versions.
+int cudaMemAdvise(const void* memory) { return take_hint(__func__, memory); }
+int cudaMemAdvise_v2(const void* memory) { return cudaMemAdvise(memory); }
+int cudaMemPrefetchAsync(const void* memory) { return take_hint(__func__, memory); }
+int cudaMemPrefetchAsync_v2(const void* memory) { return cudaMemPrefetchAsync(memory); }
+int cudaStreamAttachMemAsync(Stream /*stream*/, void* memory, size_t /*bytes*/, unsigned /*flags*/) {
+  return take_hint(__func__, memory);
 }
 
 int cudaHostRegister(void* memory, size_t bytes, unsigned flags) {
@@ -153,23 +126,22 @@ int cudaHostUnregister(void* memory) {
 
 int cudaPointerGetAttributes(PointerAttributes* attributes, const void* pointer) {
   return call(__func__, [&] {
-    int wanted[] = {driver::pointer_memory_type, driver::pointer_device};
-    int type = 0, device = 0;
-    void* values[] = {&type, &device};
-    require(api().pointer_attributes(2, wanted, values, address_of(pointer)));
+    int wanted[] = {driver::pointer_memory_type, driver::pointer_device, driver::pointer_is_managed};
+    int type = 0, device = 0, is_managed = 0;
+    void* values[] = {&type, &device, &is_managed};
+    require(api().pointer_attributes(std::size(wanted), wanted, values, address_of(pointer)));
     void* same = const_cast<void*>(pointer);
     constexpr int no_device = -2;
-    out(attributes) = {is_managed(pointer) ? memory_managed : type, type == 0 ? no_device : device,
+    out(attributes) = {is_managed != 0 ? memory_managed : type, type == 0 ? no_device : device,
                        type == 0 ? nullptr : same, type == driver::memory_device ? nullptr : same};
   });
 }
 
-int cudaHostGetDevicePointer(void** device_pointer, void* host_pointer, unsigned /*flags*/) {
+int cudaHostGetDevicePointer(void** device_pointer, void* host_pointer, unsigned flags) {
   return call(__func__, [&] {
-    PointerAttributes attributes{};
-    require(cudaPointerGetAttributes(&attributes, host_pointer));
-    if (attributes.type != driver::memory_host) turn_down(error::InvalidValue, "the memory is not pinned");
-    out(device_pointer) = host_pointer;
+    driver::Address address = 0;
+    require(driver::cuMemHostGetDevicePointer_v2(&address, host_pointer, flags));
+    out(device_pointer) = reinterpret_cast<void*>(address);
   });
 }
 

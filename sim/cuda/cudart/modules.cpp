@@ -2,6 +2,10 @@
 
 #include <memory>
 
+#include "emulator/driver/driver_kernels.h"
+#include "ptx/images/fatbin.h"
+#include "ptx/module.h"
+
 namespace lockstep::cudart {
 namespace {
 
@@ -11,6 +15,7 @@ struct Image {
   const void* wrapper;
   std::mutex mutex;  // Held while loading, which may wait for the GPU.
   std::map<int, driver::Module> modules;
+  std::vector<std::pair<void**, std::string>> managed;  // The host reaches each through a pointer.
 };
 
 struct Registered {
@@ -28,6 +33,7 @@ struct Registry {
   std::mutex mutex;
   std::map<const void*, std::shared_ptr<Image>> images;
   std::map<const void*, Registered> kernels, variables;  // By their stand-ins on the host.
+  std::map<const void*, const void*> stand_ins;          // By function.
 };
 
 void add(std::map<const void*, Registered> Registry::*list, void** image, const void* stand_in,
@@ -35,6 +41,20 @@ void add(std::map<const void*, Registered> Registry::*list, void** image, const 
   Registry& registry = Registry::get();
   const std::lock_guard lock(registry.mutex);
   (registry.*list)[stand_in] = {registry.images[image], name};
+}
+
+driver::Module module_of(Image& image) {
+  const std::lock_guard loading(image.mutex);
+  driver::Module& module = image.modules[current_device()];
+  if (module != nullptr) return module;
+  with_gpus([&](DriverCall& gpus) {
+    const auto make = [&](int device) {
+      return ptx::load_module(gpus.scheduler, device, gpus.state.architecture(),
+                              ptx::images_at(image.wrapper));
+    };
+    module = add_module(gpus, make, true);
+  });
+  return module;
 }
 
 std::pair<driver::Module, std::string> load(std::map<const void*, Registered> Registry::*list,
@@ -45,10 +65,7 @@ std::pair<driver::Module, std::string> load(std::map<const void*, Registered> Re
   if (known == (registry.*list).end()) throw Rejection(unknown);
   const auto [image, name] = known->second;
   lock = std::unique_lock<std::mutex>();
-  const std::lock_guard loading(image->mutex);
-  driver::Module& module = image->modules[current_device()];
-  if (module == nullptr) require(api().load_module(&module, image->wrapper));
-  return {module, name};
+  return {module_of(*image), name};
 }
 
 }  // namespace
@@ -58,7 +75,14 @@ driver::Function function_of(const void* kernel) {
       load(&Registry::kernels, kernel, {error::InvalidDeviceFunction, "the function is not a kernel"});
   driver::Function function = nullptr;
   require(api().get_function(&function, module, name.c_str()));
+  const std::lock_guard lock(Registry::get().mutex);
+  Registry::get().stand_ins[function] = kernel;
   return function;
+}
+
+const void* stand_in_of(const void* function) {
+  const std::lock_guard lock(Registry::get().mutex);
+  return Registry::get().stand_ins.try_emplace(function, function).first->second;
 }
 
 std::pair<std::byte*, size_t> variable_of(const void* symbol) {
@@ -107,13 +131,26 @@ void __cudaRegisterVar(void** image, char* variable, char* /*stub*/, const char*
   add(&Registry::variables, image, variable, name);
 }
 void __cudaRegisterHostVar(void** /*image*/) {}
-void __cudaRegisterManagedVar(void** /*image*/) {}
+void __cudaRegisterManagedVar(void** image, void** pointer, char* /*stub*/, const char* name) {
+  const std::lock_guard lock(Registry::get().mutex);
+  Registry::get().images[image]->managed.emplace_back(pointer, name);
+}
 void __cudaRegisterUnifiedTable(void** /*image*/) {}
 
 // Called on the first use of a __managed__ variable.
-char __cudaInitModule(void** /*image*/) {
-  call(__func__, [] { not_emulated("emulated GPUs have no __managed__ variables; use cudaMallocManaged"); });
-  return 0;
+char __cudaInitModule(void** handle) {
+  const int result = call(__func__, [&] {
+    std::unique_lock lock(Registry::get().mutex);
+    const std::shared_ptr<Image> image = Registry::get().images.at(handle);
+    lock.unlock();
+    for (const auto& [pointer, name] : image->managed) {
+      driver::Address address = 0;
+      require(driver::cuModuleGetGlobal_v2(&address, nullptr, module_of(*image), name.c_str()));
+      *pointer = reinterpret_cast<void*>(address);
+      add(&Registry::variables, handle, *pointer, name.c_str());
+    }
+  });
+  return result == driver::success ? 1 : 0;
 }
 }
 // NOLINTEND(bugprone-reserved-identifier)

@@ -60,12 +60,7 @@ int cudaGetDeviceProperties_v2(Opaque* target, int device) {
 }
 
 int cudaDeviceGetPCIBusId(char* text, int size, int device) {
-  return call(__func__, [&] {
-    if (std::snprintf(&out(text), std::max(size, 0), "%04X:%02X:00.0",
-                      attribute_of(attribute_pci_domain, device),
-                      attribute_of(attribute_pci_bus, device)) >= size)
-      turn_down(error::InvalidValue, "the buffer needs 13 bytes");
-  });
+  return call(__func__, [&] { require(driver::cuDeviceGetPCIBusId(text, size, device)); });
 }
 
 int cudaDeviceGetByPCIBusId(int* device, const char* text) {
@@ -73,7 +68,7 @@ int cudaDeviceGetByPCIBusId(int* device, const char* text) {
     unsigned domain = 0, bus = 0, slot = 0;
     if (text == nullptr) turn_down(error::InvalidValue, "the bus id is null");
     if (std::sscanf(text, "%8x:%2x:%2x", &domain, &bus, &slot) != 3) {
-      domain = 0;
+      domain = attribute_of(attribute_pci_domain, 0);
       if (std::sscanf(text, "%2x:%2x", &bus, &slot) != 2)
         turn_down(error::InvalidValue, "a bus id is [domain:]bus:device.function");
     }

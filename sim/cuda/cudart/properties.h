@@ -58,6 +58,8 @@ inline constexpr Property properties[] = {
     {99, 728, 704},         // hostRegisterSupported
     {106, 712, 688},        // maxBlocksPerMultiProcessor
     {111, 720, 696, true},  // reservedSharedMemPerBlock
+    {115, 744, 720},        // memoryPoolsSupported
+    {125, 768, 744},        // ipcEventSupported
 };
 
 }  // namespace lockstep::cudart

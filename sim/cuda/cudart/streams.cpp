@@ -78,6 +78,10 @@ int cudaStreamGetPriority(Stream stream, int* priority) {
   return call(__func__, [&] { out(priority) = facts_of(stream).priority; });
 }
 
+int cudaStreamGetId(Stream stream, Wide* id) {
+  return on_gpus(__func__, [&](DriverCall& gpus) { out(id) = gpus.stream(or_default(stream)).id; });
+}
+
 int cudaStreamSynchronize(Stream stream) {
   return after_wait(__func__, call(__func__, [&] { require(api().synchronize_stream(or_default(stream))); }));
 }
@@ -113,6 +117,13 @@ int cudaEventCreate(Event* event) {
 }
 int cudaEventCreateWithFlags(Event* event, unsigned flags) {
   return call(__func__, [&] { create_event(event, flags); });
+}
+
+int cudaIpcGetEventHandle(IpcHandle* handle, Event event) {
+  return call(__func__, [&] { require(driver::cuIpcGetEventHandle(handle, event)); });
+}
+int cudaIpcOpenEventHandle(Event* event, IpcHandle handle) {
+  return call(__func__, [&] { require(driver::cuIpcOpenEventHandle(event, handle)); });
 }
 
 int cudaEventDestroy(Event event) {

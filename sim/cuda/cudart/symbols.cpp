@@ -9,17 +9,19 @@ namespace {
 template <class Copy>
 int copy_at_symbol(const char* function, const void* symbol, size_t bytes, size_t offset, Copy copy) {
   std::byte* place = nullptr;
-  const int result = call(function, [&] {
-    const auto [begin, size] = variable_of(symbol);
-    if (offset > size || bytes > size - offset)
-      turn_down(error::InvalidValue,
-                fmt::format("{} bytes do not fit at byte {} of a {}-byte variable", bytes, offset, size));
-    place = begin + offset;
-  });
+  const int result = call(function, [&] { place = place_in_variable(symbol, offset, bytes); });
   return result != driver::success ? result : copy(place);
 }
 
 }  // namespace
+
+std::byte* place_in_variable(const void* symbol, size_t offset, size_t bytes) {
+  const auto [begin, size] = variable_of(symbol);
+  if (offset > size || bytes > size - offset)
+    turn_down(error::InvalidValue,
+              fmt::format("{} bytes do not fit at byte {} of a {}-byte variable", bytes, offset, size));
+  return begin + offset;
+}
 
 int cudaGetSymbolAddress(void** address, const void* symbol) {
   return call(__func__, [&] { out(address) = variable_of(symbol).first; });

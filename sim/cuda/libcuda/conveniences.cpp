@@ -3,54 +3,21 @@
 #include <map>
 #include <string_view>
 
-#include "emulator/driver/driver_kernels.h"
-#include "files/text_file.h"
-#include "libcuda/api.h"
-#include "libcuda/verdict.h"
-#include "lockstep/error.h"
-#include "ptx/module.h"
-#include "vocabulary/text.h"
+#include "emulator/driver/attributes.h"
+#include "libcuda/call.h"
 
 namespace lockstep::driver {
 namespace {
 
-using emulator::DriverCall;
-using emulator::Entry;
-
-Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
-
 int then_wait(int result) { return result != success ? result : cuStreamSynchronize(nullptr); }
-
-void total_memory(DriverCall& call, std::size_t* bytes, int device) {
-  call.check_device(device);
-  *bytes = emulator::arena_bytes;
-}
-
-void device_of(DriverCall& call, int* device, Context context) { *device = call.device_of(context); }
-
-void set_current(DriverCall& call, Context context) {
-  if (context != nullptr) call.device_of(context);
-  if (DriverCall::top() != nullptr) DriverCall::pop();
-  if (context != nullptr) call.push(context);
-}
-
-void load_file(DriverCall& call, Module* module, const char* path) try {
-  const std::string image = read_file(path);
-  if (image.empty()) emulator::reject(invalid_image, "{} is empty", quote(path));
-  *module = add_module(call, [&](int device) {
-    return ptx::load_module(call.scheduler, device, call.state.architecture(), image);
-  });
-} catch (const Error& error) {
-  constexpr int file_not_found = 301;
-  emulator::reject(file_not_found, "{}", error.what());
-}
 
 }  // namespace
 
 int cuGetErrorName(int result, const char** name) {
 #define LOCKSTEP_NAME_IF_IT_IS(ours, cuda_name, value) {value, #cuda_name},
   constexpr std::pair<int, std::string_view> constants[] = {
-      LOCKSTEP_DRIVER_CONSTANTS(LOCKSTEP_NAME_IF_IT_IS){301, "CUDA_ERROR_FILE_NOT_FOUND"}};
+      LOCKSTEP_DRIVER_CONSTANTS(LOCKSTEP_NAME_IF_IT_IS){301, "CUDA_ERROR_FILE_NOT_FOUND"},
+      {710, "CUDA_ERROR_ASSERT"}};
   *name = nullptr;
   for (const auto& [value, constant] : constants) {
     if (value == result && constant.starts_with("CUDA_")) *name = constant.data();
@@ -65,26 +32,50 @@ int cuGetProcAddress_v2(const char* name, void** function, int version, std::uin
 #define LOCKSTEP_LIST_ENTRY(ours, symbol, ...) LOCKSTEP_LIST_FUNCTION(symbol)
   static const auto& known = *new std::map<std::string, void*>{
       LOCKSTEP_LIBCUDA_FUNCTIONS(LOCKSTEP_LIST_FUNCTION) LOCKSTEP_DRIVER_FUNCTIONS(LOCKSTEP_LIST_ENTRY)};
-  constexpr std::pair<std::string_view, int> changed_since[] = {{"cuCtxCreate", 11040},
-                                                                {"cuStreamGetCaptureInfo", 12030},
-                                                                {"cuStreamGetCtx", 12050},
-                                                                {"cuCtxGetDevice", 13000},
-                                                                {"cuCtxSynchronize", 13000}};
+  struct Change {
+    std::string_view name;
+    int since;
+    const char* suffix;
+  };
+  constexpr Change changes[] = {{"cuCtxCreate", 11040, "_v3"},
+                                {"cuCtxCreate", 12050, "_v4"},
+                                {"cuStreamGetCaptureInfo", 12030, "_v3"},
+                                {"cuStreamGetCtx", 12050, "_v2"},
+                                {"cuCtxGetDevice", 13000, "_v2"},
+                                {"cuCtxSynchronize", 13000, "_v2"}};
   if (name == nullptr || function == nullptr) return invalid_value;
-  *function = nullptr;
-  for (const char* suffix : {"", "_v2"}) {
-    if (const auto found = known.find(std::string(name) + suffix); found != known.end())
-      *function = found->second;
+  std::string symbol = name + std::string(known.contains(name + std::string("_v2")) ? "_v2" : "");
+  for (const Change& change : changes) {
+    if (change.name == name && version >= change.since) symbol = name + std::string(change.suffix);
   }
-  for (const auto& [changed, since] : changed_since) {
-    if ((changed == name && version >= since) || flags == per_thread_streams) *function = nullptr;
-  }
+  const auto found = known.find(symbol);
+  *function = found == known.end() || flags == per_thread_streams ? nullptr : found->second;
   if (status != nullptr) *status = *function == nullptr ? 1 : 0;
   return success;
 }
 
 int cuDeviceTotalMem_v2(std::size_t* bytes, int device) {
-  return on_default_machine(Entry<total_memory>::call, bytes, device);
+  return program_call([&](DriverCall& call) {
+    call.check_device(device);
+    required(bytes) = emulator::arena_bytes;
+  });
+}
+
+int cuDeviceGetUuid(Uuid* uuid, int device) { return cuDeviceGetUuid_v2(uuid, device); }
+
+int cuDeviceGetPCIBusId(char* text, int size, int device) {
+  return program_call([&](DriverCall& call) {
+    const auto [domain, bus] = emulator::pci_address(call.state.visible[call.check_device(device)]);
+    if (std::snprintf(&required(text), std::max(size, 0), "%04X:%02X:00.0", domain, bus) >= size)
+      reject(invalid_value, "the buffer needs 13 bytes");
+  });
+}
+
+int cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* is_active) {
+  return program_call([&](DriverCall& call) {
+    required(is_active) = call.state.context_references[call.check_device(device)] > 0 ? 1 : 0;
+    required(flags) = 0;
+  });
 }
 
 // Each GPU has only its primary context, which stands in for any other.
@@ -92,14 +83,16 @@ int cuCtxCreate_v2(Context* context, unsigned /*flags*/, int device) {
   const int result = cuDevicePrimaryCtxRetain(context, device);
   return result != success ? result : cuCtxPushCurrent_v2(*context);
 }
+int cuCtxCreate_v3(Context* context, void* /*affinities*/, int /*count*/, unsigned flags, int device) {
+  return cuCtxCreate_v2(context, flags, device);
+}
 int cuCtxCreate_v4(Context* context, void* /*options*/, unsigned flags, int device) {
   return cuCtxCreate_v2(context, flags, device);
 }
 
 int cuCtxDestroy_v2(Context context) {
   int device = 0;
-  if (const int result = on_default_machine(Entry<device_of>::call, &device, context); result != success)
-    return result;
+  if (const int result = cuCtxGetDevice_v2(&device, context); result != success) return result;
   if (DriverCall::top() == context) DriverCall::pop();
   return cuDevicePrimaryCtxRelease_v2(device);
 }
@@ -108,39 +101,61 @@ int cuCtxGetCurrent(Context* context) {
   *context = DriverCall::top();
   return success;
 }
-int cuCtxSetCurrent(Context context) { return on_default_machine(Entry<set_current>::call, context); }
 
-int cuModuleLoad(Module* module, const char* path) {
-  return on_default_machine(Entry<load_file>::call, module, path);
+int cuCtxSetCurrent(Context context) {
+  return program_call([&](DriverCall& call) {
+    if (context != nullptr) call.device_of(context);
+    if (DriverCall::top() != nullptr) DriverCall::pop();
+    if (context != nullptr) call.push(context);
+  });
 }
-int cuModuleLoadFatBinary(Module* module, const void* image) { return cuModuleLoadData(module, image); }
 
-// The other options are for a compiler, and there is none.
-int cuModuleLoadDataEx(Module* module, const void* image, unsigned count, int* options, void** values) {
-  constexpr int error_log = 5, error_log_bytes = 6;
-  const int result = cuModuleLoadData(module, image);
-  const auto value_of = [&](int option) {
-    const int* found = std::find(options, options + count, option);
-    return found == options + count ? nullptr : &values[found - options];
-  };
-  void **const log = value_of(error_log), **const bytes = value_of(error_log_bytes);
-  if (log == nullptr || bytes == nullptr || *log == nullptr || *bytes == nullptr) return result;
-  const std::string_view message = result == success ? "" : DriverCall::last_message(result);
-  const std::size_t filled =
-      message.copy(static_cast<char*>(*log), static_cast<unsigned>(address_of(*bytes)) - 1);
-  static_cast<char*>(*log)[filled] = '\0';
-  *bytes = reinterpret_cast<void*>(filled);
+int cuCtxGetDevice_v2(int* device, Context context) {
+  return program_call([&](DriverCall& call) {
+    required(device) = context == nullptr ? call.current_device() : call.device_of(context);
+  });
+}
+
+int cuCtxSynchronize_v2(Context context) {
+  if (context == nullptr) return cuCtxSynchronize();
+  if (const int result = cuCtxPushCurrent_v2(context); result != success) return result;
+  const int result = cuCtxSynchronize();
+  DriverCall::pop();
   return result;
 }
 
-int cuModuleGetGlobal_v2(Address* address, std::size_t* bytes, Module module, const char* name) {
-  return on_default_machine(Entry<emulator::get_global>::call, address, bytes, module, name);
+int cuPointerGetAttribute(void* value, int attribute, Address address) {
+  const int result = cuMemGetAddressRange_v2(nullptr, nullptr, address);
+  return result != success ? invalid_value : cuPointerGetAttributes(1, &attribute, &value, address);
 }
-int cuFuncGetAttribute(int* value, int attribute, Function function) {
-  return on_default_machine(Entry<emulator::function_attribute>::call, value, attribute, function);
+
+int cuMemGetAddressRange_v2(Address* begin, std::size_t* bytes, Address address) {
+  return program_call([&](DriverCall& call) {
+    const emulator::Allocation* allocation = call.scheduler.arena.find(pointer_at(address));
+    if (allocation == nullptr || !allocation->holds(pointer_at(address), 1))
+      reject(not_found, "the address is in no allocation");
+    if (begin != nullptr) *begin = address_of(allocation->begin);
+    if (bytes != nullptr) *bytes = allocation->size;
+  });
 }
-int cuFuncSetAttribute(Function function, int attribute, int value) {
-  return on_default_machine(Entry<emulator::set_function_attribute>::call, function, attribute, value);
+
+// Managed memory is pinned memory, which all can reach.
+int cuMemAllocManaged(Address* address, std::size_t bytes, unsigned /*flags*/) {
+  void* memory = nullptr;
+  if (const int result = cuMemHostAlloc(&memory, bytes, 0); result != success) return result;
+  return program_call([&](DriverCall& call) {
+    call.scheduler.arena.edit(memory).is_managed = true;
+    required(address) = address_of(memory);
+  });
+}
+
+int cuMemHostGetDevicePointer_v2(Address* address, void* memory, unsigned /*flags*/) {
+  return program_call([&](DriverCall& call) {
+    const emulator::Allocation* allocation = call.scheduler.arena.find(memory);
+    if (allocation == nullptr || allocation->kind != emulator::Allocation::Kind::pinned)
+      reject(invalid_value, "the memory is not pinned");
+    required(address) = address_of(memory);
+  });
 }
 
 int cuMemAllocHost_v2(void** memory, std::size_t bytes) { return cuMemHostAlloc(memory, bytes, 0); }
@@ -171,6 +186,10 @@ int cuMemsetD8_v2(Address to, unsigned char value, std::size_t count) {
 }
 int cuMemsetD32_v2(Address to, unsigned value, std::size_t count) {
   return cuMemsetD32Async(to, value, count, nullptr);
+}
+
+int cuStreamCreateWithPriority(Stream* stream, unsigned flags, int /*priority*/) {
+  return cuStreamCreate(stream, flags);
 }
 
 int cuStreamIsCapturing(Stream stream, int* status) {

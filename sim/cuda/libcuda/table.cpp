@@ -1,10 +1,9 @@
 // The entry points of the library's table, which the emulator has already.
 #include <atomic>
 
-#include "emulator/driver/driver_call.h"
-#include "libcuda/api.h"
+#include "emulator/verdict.h"
+#include "libcuda/call.h"
 #include "libcuda/parameters.h"
-#include "libcuda/verdict.h"
 
 namespace lockstep::driver {
 
@@ -28,13 +27,14 @@ static int forward(Arguments... arguments) {
     if constexpr (std::is_same_v<decltype(entry), decltype(other)>) return entry == other;
     return false;
   };
-  if constexpr (is(&Table::error_string)) note_told(std::get<0>(std::tuple(arguments...)));
+  if constexpr (is(&Table::error_string)) emulator::note_told(std::get<0>(std::tuple(arguments...)));
   if (is(&Table::init)) is_initialized = true;
   if (!is(&Table::error_string) && !is(&Table::version) && !is_initialized) {
     emulator::DriverCall::note({not_initialized, "cuInit has not been called"});
     return not_initialized;
   }
-  return on_default_machine(emulator::ptx_driver_table().*entry, arguments...);
+  const emulator::OnDefaultMachine scope;
+  return emulator::note_result((emulator::ptx_driver_table().*entry)(arguments...));
 }
 
 LOCKSTEP_DRIVER_FUNCTIONS(LOCKSTEP_FORWARD)

@@ -3,20 +3,16 @@
 // dlopen of a full path. Unlike preloading, it puts nothing into launchers and shells. It uses only the C
 // library.
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <link.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <climits>
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 
 namespace {
-
-constexpr int bad_input = 2;
 
 struct Replacement {
   const char* name;  // Any further version numbers may follow.
@@ -24,6 +20,7 @@ struct Replacement {
 };
 constexpr Replacement replacements[] = {{"libnccl.so", "../nccl/libnccl.so.2"},
                                         {"libcuda.so", "libcuda.so.1"},
+                                        {"libnvidia-ml.so", "libnvidia-ml.so.1"},
                                         {"libcudart.so.12", "libcudart.so.12"},
                                         {"libcudart.so.13", "libcudart.so.13"}};
 
@@ -41,46 +38,20 @@ char* beside_this(const char* file) {
   return path;
 }
 
-// One of the runtime's own messages, which stripping leaves in.
-bool holds_runtime(const char* path) {
-  constexpr char mark[] = "CUDA driver version is insufficient for CUDA runtime version";
-  const int file = open(path, O_RDONLY | O_CLOEXEC);
-  if (file < 0) return false;
-  struct stat status {};
-  void* bytes =
-      fstat(file, &status) == 0 ? mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, file, 0) : MAP_FAILED;
-  close(file);
-  if (bytes == MAP_FAILED) return false;
-  const bool found = memmem(bytes, status.st_size, mark, sizeof mark - 1) != nullptr;
-  munmap(bytes, status.st_size);
-  return found;
-}
-
-// A static runtime shows itself on its first call, when it looks for the driver.
-void refuse_static_runtime(const link_map& asker) {
-  char program[PATH_MAX] = {};
-  if (*asker.l_name == '\0' && readlink("/proc/self/exe", program, sizeof program - 1) < 0) return;
-  const char* path = *asker.l_name == '\0' ? program : asker.l_name;
-  if (!holds_runtime(path)) return;
-  dprintf(
-      STDERR_FILENO,
-      "lockstep: %s has the CUDA runtime linked statically, so it can't be given emulated GPUs. Link it with "
-      "`nvcc -cudart shared`, or with -lcudart in place of -lcudart_static (CMake: "
-      "-DCMAKE_CUDA_RUNTIME_LIBRARY=Shared).\n",
-      path);
-  _exit(bad_input);
-}
-
 }  // namespace
 
 extern "C" unsigned la_version(unsigned version) { return version < LAV_CURRENT ? version : LAV_CURRENT; }
 
-extern "C" char* la_objsearch(const char* name, std::uintptr_t* asker, unsigned stage) {
+extern "C" char* la_objsearch(const char* name, std::uintptr_t* /*asker*/, unsigned stage) {
   if (stage != LA_SER_ORIG) return const_cast<char*>(name);
   const char* slash = std::strrchr(name, '/');
   const char* file = slash == nullptr ? name : slash + 1;
   if (std::strcmp(file, "libcudart.so") == 0) file = "libcudart.so.13";
-  if (is_named(file, "libcuda.so")) refuse_static_runtime(*reinterpret_cast<const link_map*>(*asker));
+  // The drop-in loads a real NCCL by its path, to hand calls over.
+  const char* const handed_to = std::getenv("LOCKSTEP_NCCL_LIBRARY");
+  if (handed_to != nullptr && std::strcmp(name, handed_to) == 0) return const_cast<char*>(name);
+  char* const real_nccl = std::getenv("LOCKSTEP_EMU_NCCL");
+  if (real_nccl != nullptr && *real_nccl != '\0' && is_named(file, "libnccl.so")) return real_nccl;
   for (const Replacement& replacement : replacements) {
     if (is_named(file, replacement.name)) return beside_this(replacement.file);
   }

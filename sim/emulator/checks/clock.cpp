@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "emulator/checks/idiom_clock.h"
+
 namespace lockstep::emulator {
 
 std::vector<Clock::Entry>::const_iterator Clock::find(const Key& key) const {
@@ -16,6 +18,7 @@ void Clock::learn_chain(std::uint32_t chain, std::uint32_t sequence) {
 
 void Clock::keep_chains_known_to(const Clock& other) {
   entries_.clear();
+  by_idiom = nullptr;
   for (std::uint32_t i = 0; i < chains_.size(); ++i) chains_[i] = std::min(chains_[i], other.chain(i));
 }
 
@@ -26,7 +29,17 @@ void Clock::learn(const Agent& agent, ThreadSet threads, std::uint32_t ticks) {
   entry->ticks = std::max(entry->ticks, ticks);
 }
 
+Clock Clock::join_all(std::vector<Clock> clocks) {
+  if (clocks.empty()) return {};
+  for (std::size_t gap = 1; gap < clocks.size(); gap *= 2) {
+    for (std::size_t i = 0; i + gap < clocks.size(); i += 2 * gap) clocks[i].join(clocks[i + gap]);
+  }
+  clocks[0].forget_finished();
+  return std::move(clocks[0]);
+}
+
 void Clock::join(const Clock& other) {
+  if (other.by_idiom) by_idiom = IdiomClock::both(by_idiom, other.by_idiom);
   if (chains_.size() < other.chains_.size()) chains_.resize(other.chains_.size());
   for (std::size_t i = 0; i < other.chains_.size(); ++i) chains_[i] = std::max(chains_[i], other.chains_[i]);
   if (other.entries_.empty()) return;
@@ -55,6 +68,18 @@ void Clock::join(const Clock& other) {
 
 void Clock::forget_finished() {
   std::erase_if(entries_, [&](const Entry& entry) { return knows(entry.key.agent()); });
+}
+
+void Clock::forget_known_to(const Clock& other) {
+  std::erase_if(entries_, [&](const Entry& entry) { return other.knows(entry.key.agent()); });
+  for (std::uint32_t i = 0; i < chains_.size(); ++i)
+    chains_[i] = chains_[i] > other.chain(i) ? chains_[i] : 0;
+  while (!chains_.empty() && chains_.back() == 0) chains_.pop_back();
+}
+
+void Clock::settle() {
+  forget_finished();
+  if (by_idiom) by_idiom = by_idiom->beyond(*this);
 }
 
 bool Clock::knows(const Agent& agent, std::uint32_t tick) const {

@@ -2,10 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <tuple>
 #include <vector>
 
 namespace lockstep::emulator {
+
+class IdiomClock;
 
 // A block of some launch, or a whole copy or fill. It is only a name, so nothing is kept for those that
 // ended.
@@ -32,23 +35,30 @@ class Clock {
  public:
   static constexpr ThreadSet whole_block{};
 
+  static Clock join_all(std::vector<Clock> clocks);
+
   void join(const Clock& other);
   void learn(const Agent& agent, ThreadSet threads, std::uint32_t ticks);  // Of all accesses before `ticks`.
   void learn_chain(std::uint32_t chain, std::uint32_t sequence);
   void keep_chains_known_to(const Clock& other);
   void forget_finished();  // The blocks of operations that it knows whole.
+  void forget_known_to(const Clock& other);
+  void settle();  // Between operations: also forgets what idioms no longer add.
   void clear() {
     chains_.clear();
     entries_.clear();
+    by_idiom = nullptr;
   }
 
-  bool empty() const { return chains_.empty() && entries_.empty(); }
+  bool empty() const { return chains_.empty() && entries_.empty() && !by_idiom; }
   std::size_t size() const { return entries_.size(); }
   std::size_t bytes() const { return size() * sizeof(Entry); }
   std::uint32_t chain(std::uint32_t index) const { return index < chains_.size() ? chains_[index] : 0; }
   bool knows(const Agent& agent) const { return chain(agent.chain) >= agent.sequence; }
   bool knows(const Agent& agent, std::uint32_t tick) const;  // Of all its threads.
   bool knows(const Agent& agent, std::uint32_t thread, std::uint32_t tick) const;
+
+  std::shared_ptr<const IdiomClock> by_idiom;  // It goes wherever the rest does, but `knows` ignores it.
 
  private:
   // An agent and its threads, packed to compare quickly. The whole block comes first.

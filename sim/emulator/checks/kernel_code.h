@@ -15,7 +15,7 @@ struct Job;
 class Scheduler;
 
 struct Dimensions {
-  bool operator==(const Dimensions&) const = default;
+  auto operator<=>(const Dimensions&) const = default;  // NOLINT(modernize-use-nullptr)
   std::uint64_t volume() const { return std::uint64_t{x} * y * z; }
 
   std::uint32_t x = 1, y = 1, z = 1;
@@ -34,6 +34,7 @@ class KernelCode {
 
   virtual void check_launch(const Dimensions& grid, const Dimensions& block) const = 0;
   virtual std::uint32_t static_shared_bytes() const = 0;
+  virtual std::uint32_t reserved_shared_bytes() const { return 0; }  // What it uses of the system's.
   virtual std::uint32_t local_bytes() const { return 0; }
   virtual int registers() const = 0;  // For each thread, on the GPU that it was loaded for.
 
@@ -43,6 +44,7 @@ class KernelCode {
   std::uint32_t most_threads = 1024;
   int most_resident_blocks = 32;  // On a multiprocessor of a GPU model.
   int architecture = 0;           // What it was compiled for, as 10 * major + minor.
+  bool is_foreign = false;        // A program's PTX, and not the library's, so it may lean on idioms.
 };
 
 // As loaded into one context.
@@ -53,7 +55,7 @@ class Module {
   virtual std::byte* variable(const char* /*name*/) const { return nullptr; }
 
   int device = 0;
-  std::vector<std::byte*> variables;  // Each is an allocation, or null.
+  std::vector<std::byte*> variables;  // Each is an allocation, or null. Managed ones outlive it.
 };
 
 }  // namespace lockstep::emulator

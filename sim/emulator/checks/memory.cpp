@@ -16,7 +16,6 @@
 namespace lockstep::emulator {
 namespace {
 
-constexpr int poison = 0xcd;
 constexpr auto guard = std::byte{0xfd};
 constexpr std::size_t large_bytes = std::size_t{16} << 20;
 
@@ -60,8 +59,13 @@ void* reserve(std::size_t bytes) {
 std::string Allocation::describe(const void* address) const {
   const std::ptrdiff_t offset = static_cast<const std::byte*>(address) - begin;
   if (kind == Kind::shared) return fmt::format("byte {} of {} bytes of shared memory", offset, size);
+  if (mapped != nullptr)
+    return fmt::format("byte {} of a {}-byte {}mapping", offset, size,
+                       mapped->is_multicast() ? "multicast " : "");
   return fmt::format("byte {} of a {}-byte allocation {}", offset, size,
-                     kind == Kind::pinned ? "in pinned host memory" : fmt::format("on GPU {}", device));
+                     is_managed             ? "in managed memory"
+                     : kind == Kind::pinned ? "in pinned host memory"
+                                            : fmt::format("on GPU {}", device));
 }
 
 Arena::Arena() {
@@ -133,7 +137,7 @@ std::byte* Arena::allocate(std::size_t bytes, Allocation::Kind kind, int device)
   const std::size_t offset = find_gap(total, kind);
   std::byte* begin = occupy(offset, {.size = bytes, .kind = kind, .device = device});
   std::fill(base_ + offset, begin, guard);
-  std::memset(begin, poison, bytes);
+  std::memset(begin, poison_byte, bytes);
   std::fill(begin + bytes, base_ + offset + total, guard);
   return begin;
 }
@@ -141,7 +145,8 @@ std::byte* Arena::allocate(std::size_t bytes, Allocation::Kind kind, int device)
 bool Arena::release(const Allocation& allocation) {
   if (!covers(allocation.begin)) {
     if (allocation.index != 0) free_indices_.push_back(allocation.index);
-    return registered_.erase(allocation.begin) != 0;
+    shared_physical -= allocation.is_physical && allocation.exported ? 1 : 0;
+    return registered_.erase(allocation.begin) + virtual_.erase(allocation.begin) != 0;
   }
   const std::size_t offset = offset_of(allocation.begin) - granule_bytes;
   const std::size_t total = extent(allocation.size, allocation.kind);

@@ -60,10 +60,17 @@ void Arena::add_registered(std::byte* begin, std::size_t bytes, int device, bool
   if (is_checked) registered_[begin].index = take_index();
 }
 
-const Allocation* Arena::find_registered(const void* address) const {
-  auto next = registered_.upper_bound(static_cast<const std::byte*>(address));
-  if (next == registered_.begin()) return nullptr;
-  return (--next)->second.holds(address, 1) ? &next->second : nullptr;
+void Arena::add_virtual(Allocation allocation) {
+  if (allocation.is_physical) allocation.index = take_index();
+  virtual_[allocation.begin] = allocation;
+}
+
+const Allocation* Arena::find_outside(const void* address) const {
+  for (const auto* list : {&virtual_, &registered_}) {
+    auto next = list->upper_bound(static_cast<const std::byte*>(address));
+    if (next != list->begin() && (--next)->second.holds(address, 1)) return &next->second;
+  }
+  return nullptr;
 }
 
 }  // namespace lockstep::emulator

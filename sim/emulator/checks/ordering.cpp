@@ -9,7 +9,7 @@ namespace {
 using emulated::Order;
 using kernels::Scope;
 
-bool reaches(Scope scope, const Release& release, const BlockKnowledge& block) {
+bool includes(Scope scope, const Release& release, const BlockKnowledge& block) {
   return in_scope(scope, release.agent == block.agent, release.device == block.device);
 }
 
@@ -38,6 +38,7 @@ void Release::carry_on(std::shared_ptr<const Release> earlier) {
   constexpr std::size_t least_room = 64;
   if (earlier->room_ == 0) earlier->room_ = std::max(least_room, earlier->clock().size());
   room_ = earlier->room_ - 1;
+  serial = ++IdiomClock::last_serial;
   earlier_ = std::move(earlier);
 }
 
@@ -46,13 +47,13 @@ const Clock& Release::clock() const {
   std::vector<Clock> clocks;
   for (const Release* release = this; release != nullptr; release = release->earlier_.get())
     clocks.push_back(release->clock_);
-  for (std::size_t gap = 1; gap < clocks.size(); gap *= 2) {
-    for (std::size_t i = 0; i + gap < clocks.size(); i += 2 * gap) clocks[i].join(clocks[i + gap]);
-  }
-  clock_ = std::move(clocks[0]);
-  clock_.forget_finished();
+  clock_ = Clock::join_all(std::move(clocks));
   earlier_.reset();
   return clock_;
+}
+
+bool Release::reaches(const BlockKnowledge& block, Scope acquired_at) const {
+  return includes(std::min(scope, acquired_at), *this, block);
 }
 
 std::size_t Ordering::bytes() const {
@@ -70,6 +71,7 @@ Agent Ordering::extend_chain(const Clock& clock) {
 
 void Ordering::forget_releases(const std::byte* begin, std::size_t bytes) {
   releases_.erase(releases_.lower_bound(begin), releases_.lower_bound(begin + bytes));
+  flags_.erase(flags_.lower_bound(begin), flags_.lower_bound(begin + bytes));
 }
 
 std::shared_ptr<Release> Ordering::snapshot(BlockKnowledge& block, std::uint32_t thread, Scope scope) {
@@ -89,15 +91,16 @@ std::shared_ptr<Release> Ordering::snapshot(BlockKnowledge& block, std::uint32_t
   return release;
 }
 
-void Ordering::acquire(BlockKnowledge& block, std::uint32_t thread, const Release& release,
-                       Scope scope) const {
-  const bool is_outside = &release == outside_.get();
-  if (is_outside ? scope != Scope::system : !reaches(std::min(scope, release.scope), release, block)) {
-    if (release.wider) acquire(block, thread, *release.wider, scope);
+void Ordering::acquire(BlockKnowledge& block, std::uint32_t thread,
+                       const std::shared_ptr<const Release>& release, Scope scope) const {
+  if (release == outside_ ? scope != Scope::system : !release->reaches(block, scope)) {
+    if (block.idioms.of_launch && release != outside_)
+      learn_by_idiom(block, thread, IdiomClock::of(Basis::narrow_scope, release));
+    if (release->wider) acquire(block, thread, release->wider, scope);
     return;
   }
   std::shared_ptr<const Clock>& acquired = block.threads[thread].acquired;
-  auto known = std::make_shared<Clock>(release.clock());
+  auto known = std::make_shared<Clock>(release->clock());
   if (acquired) known->join(*acquired);
   acquired = std::move(known);
   block.has_acquired = true;
@@ -106,19 +109,14 @@ void Ordering::acquire(BlockKnowledge& block, std::uint32_t thread, const Releas
 void Ordering::loaded(BlockKnowledge& block, const Touch& touch) {
   ThreadKnowledge& who = block.threads[touch.thread];
   const bool acquires = touch.order == Order::synchronizing;
-  for (auto it = releases_.lower_bound(touch.address);
-       it != releases_.end() && it->first < touch.begin() + touch.size; ++it) {
-    if (acquires) {
-      acquire(block, touch.thread, *it->second, touch.scope);
-    } else {
-      observe(who, touch.address, it->second);
-    }
-  }
+  for_each_in(releases_, touch, [&](const std::shared_ptr<const Release>& release) {
+    acquires ? acquire(block, touch.thread, release, touch.scope) : observe(who, touch.address, release);
+  });
   if (!acquires || !who.observed) return;
   const auto& observed = *who.observed;
   for (auto seen = observed.lower_bound({touch.address, nullptr});
        seen != observed.end() && seen->first == touch.address; ++seen)
-    acquire(block, touch.thread, *seen->second, touch.scope);
+    acquire(block, touch.thread, seen->second, touch.scope);
 }
 
 void Ordering::stored(BlockKnowledge& block, const Touch& touch, bool continues_release) {
@@ -151,20 +149,22 @@ void Ordering::tell_outside(const Touch& touch) {
   const Release* release = current == releases_.end() ? nullptr : current->second.get();
   while (release != nullptr && release->scope != Scope::system) release = release->wider.get();
   if (release != nullptr) outside().join(release->clock());
+  if (const auto flag = flags_.find(touch.address); flag != flags_.end())
+    outside().by_idiom = IdiomClock::both(outside().by_idiom, flag->second.implied);
 }
 
 void Ordering::hear_outside(BlockKnowledge& block, const Touch& touch) {
   if (!enabled_) return;
-  if (touch.order == Order::synchronizing) return acquire(block, touch.thread, *outside_, Scope::system);
+  if (touch.order == Order::synchronizing) return acquire(block, touch.thread, outside_, Scope::system);
   observe(block.threads[touch.thread], nullptr, outside_);
 }
 
 void Ordering::fence(BlockKnowledge& block, std::uint32_t thread, Scope scope) {
   if (!enabled_) return;
   const auto is_acquired = [&](const ThreadKnowledge::Observation& seen) {
-    acquire(block, thread, *seen.second, scope);
+    acquire(block, thread, seen.second, scope);
     // A wider fence may still acquire the others.
-    return seen.second == outside_ ? scope == Scope::system : reaches(scope, *seen.second, block);
+    return seen.second == outside_ ? scope == Scope::system : includes(scope, *seen.second, block);
   };
   if (block.threads[thread].observed) std::erase_if(*block.threads[thread].observed, is_acquired);
   block.threads[thread].fenced = snapshot(block, thread, scope);

@@ -8,10 +8,12 @@
 #include <span>
 #include <vector>
 
-#include "emulator/checks/clock.h"
+#include "emulator/checks/idiom_clock.h"
 #include "emulator/checks/touch.h"
 
 namespace lockstep::emulator {
+
+struct BlockKnowledge;
 
 class Release {
  public:
@@ -24,7 +26,9 @@ class Release {
   void carry_on(std::shared_ptr<const Release> earlier);
   const Clock& clock() const;
   Clock& own_clock() { return clock_; }
+  bool reaches(const BlockKnowledge& block, kernels::Scope acquired_at) const;
 
+  std::uint64_t serial = ++IdiomClock::last_serial;
   kernels::Scope scope;
   Agent agent;
   int device = 0;
@@ -45,6 +49,16 @@ struct ThreadKnowledge {
   std::shared_ptr<const Release> fenced;  // What its relaxed stores release, after a fence.
   // By relaxed loads: for a fence, or an acquiring load of the same address. Most threads have none.
   std::unique_ptr<std::set<Observation>> observed;
+  std::uint64_t last_flags = 0;  // A digest of what its last strong load could learn by idiom.
+};
+
+// What a block's flags carry by idiom, with the latest results, which the next lane mostly needs too.
+struct BlockIdioms {
+  IdiomClock::Shared of_launch;  // Null if idioms are not followed in this kernel.
+  IdiomClock::Shared of_block, of_storer;
+  std::uint32_t barrier_ticks = 0;
+  std::shared_ptr<const Clock> storer_had, loader_had, loader_has;
+  std::uint64_t loader_saw = 0;
 };
 
 struct BlockKnowledge {
@@ -56,6 +70,7 @@ struct BlockKnowledge {
   Clock arriving;  // What the threads at the barrier have acquired.
   std::vector<ThreadKnowledge> threads;
   bool has_acquired = false;  // Any of them, since the last barrier.
+  BlockIdioms idioms;
 };
 
 inline bool in_scope(kernels::Scope scope, bool same_block, bool same_device) {
@@ -69,9 +84,14 @@ class Ordering {
   // Puts an operation that starts with `clock` at the end of a chain.
   Agent extend_chain(const Clock& clock);
 
+  IdiomClock::Shared implied_by_launch(const Clock& start, const Agent& kernel) const;
+
   // Each is for one thread's strong access.
   void loaded(BlockKnowledge& block, const Touch& touch);
   void stored(BlockKnowledge& block, const Touch& touch, bool continues_release);
+  // The same for idioms, where they are followed.
+  void load_flags(BlockKnowledge& block, const Touch& touch, bool hears_outside);
+  void store_flag(BlockKnowledge& block, const Touch& touch, bool is_atomic);
   void fence(BlockKnowledge& block, std::uint32_t thread, kernels::Scope scope);
   void forget_releases(const std::byte* begin, std::size_t bytes);
   std::size_t bytes() const;  // Of the releases that are kept.
@@ -87,10 +107,26 @@ class Ordering {
   // Host threads and other processes are one agent, which is taken to pass on all that it may have learned.
   void tell_outside(const Touch& touch);                         // After `stored`.
   void hear_outside(BlockKnowledge& block, const Touch& touch);  // After `loaded`.
-  Clock& outside() { return outside_->own_clock(); }
+  Clock& outside() {
+    outside_as_flag_ = nullptr;
+    return outside_->own_clock();
+  }
 
  private:
-  void acquire(BlockKnowledge& block, std::uint32_t thread, const Release& release,
+  struct Flag {
+    IdiomClock::Shared implied;
+    std::size_t unions = 0, joined_size = 0;
+  };
+
+  template <class Map, class Action>
+  static void for_each_in(const Map& by_address, const Touch& touch, Action action) {
+    for (auto it = by_address.lower_bound(touch.address);
+         it != by_address.end() && it->first < touch.begin() + touch.size; ++it)
+      action(it->second);
+  }
+  static const IdiomClock::Shared& implied_by_store(BlockKnowledge& block, std::uint32_t thread);
+  static void learn_by_idiom(BlockKnowledge& block, std::uint32_t thread, const IdiomClock::Shared& more);
+  void acquire(BlockKnowledge& block, std::uint32_t thread, const std::shared_ptr<const Release>& release,
                kernels::Scope scope) const;
   static std::shared_ptr<Release> snapshot(BlockKnowledge& block, std::uint32_t thread, kernels::Scope scope);
 
@@ -98,6 +134,8 @@ class Ordering {
   std::vector<std::uint32_t> chain_lengths_;
   std::map<const void*, std::shared_ptr<const Release>> releases_;
   std::shared_ptr<Release> outside_ = std::make_shared<Release>(Clock(), kernels::Scope::system);
+  std::map<const void*, Flag> flags_;
+  IdiomClock::Shared outside_as_flag_;
 };
 
 }  // namespace lockstep::emulator

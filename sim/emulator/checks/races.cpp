@@ -4,20 +4,13 @@
 #include <optional>
 #include <span>
 
-#include "emulator/checks/failure.h"
-#include "emulator/checks/kernel_code.h"
-#include "lockstep/driver.h"
+#include "emulator/checks/conflict.h"
 
 namespace lockstep::emulator {
 namespace {
 
-using kernels::Scope;
-
-constexpr int most_fellows = 4;  // Unordered readers of a byte, or atomic writers.
-
-const char* name(Scope scope) {
-  return scope == Scope::block ? "block" : scope == Scope::device ? "device" : "system";
-}
+constexpr int most_fellows = 4;                   // Unordered readers of a byte, or atomic writers.
+constexpr std::size_t most_open_pages = 1 << 16;  // 256 MiB of memory, whose lines take about 350.
 
 // But for its bytes, and for its origin if it is spread.
 Record record_of(const Accessor& who, const Touch& touch) {
@@ -35,47 +28,6 @@ Record record_of(const Accessor& who, const Touch& touch) {
           .writes = touch.writes,
           .strong = touch.order != emulated::Order::weak,
           .scope = touch.scope};
-}
-
-bool is_known_to_block(const Record& earlier, const Accessor& who) {
-  return earlier.is_by(who.agent) ? earlier.tick < who.barrier_ticks
-                                  : who.clock.knows(earlier.agent(), earlier.tick);
-}
-
-// Whether each byte is plainly one thread's in both.
-bool have_same_threads(const Record& left, const Record& right) {
-  return left.origin == right.origin && left.lanes == right.lanes &&
-         (left.is_spread() ? left.shift == right.shift : is_one_lane(left.lanes));
-}
-
-struct Conflict {
-  int byte;
-  std::uint32_t earlier_thread, later_thread;
-};
-
-// The first place where the two meet, and the later thread does not know of the earlier.
-std::optional<Conflict> find_unordered(const Record& earlier, const Record& later, const Accessor& who) {
-  const bool same_block = earlier.is_by(who.agent);
-  if (is_known_to_block(earlier, who) || (same_block && have_same_threads(earlier, later)))
-    return std::nullopt;
-  const int shift = std::min(earlier.is_spread() ? earlier.shift : 7, later.is_spread() ? later.shift : 7);
-  for (ByteMask rest = earlier.bytes & later.bytes; rest != 0;) {
-    const int byte = first_byte(rest);
-    rest &= ~byte_range(byte >> shift << shift, 1 << shift);
-    const ThreadSet firsts = earlier.threads_at(byte), seconds = later.threads_at(byte);
-    for (std::uint32_t left = firsts.lanes; left != 0; left &= left - 1) {
-      const std::uint32_t first = firsts.first + std::countr_zero(left);
-      if (who.clock.knows(earlier.agent(), first, earlier.tick)) continue;
-      for (std::uint32_t right = seconds.lanes; right != 0; right &= right - 1) {
-        const std::uint32_t second = seconds.first + std::countr_zero(right);
-        const Clock* acquired = who.threads[second].acquired.get();
-        if (!(same_block && first == second) &&
-            (acquired == nullptr || !acquired->knows(earlier.agent(), first, earlier.tick)))
-          return Conflict{byte, first, second};
-      }
-    }
-  }
-  return std::nullopt;
 }
 
 // The same accesses as a spread record, if they are one thread's of one element.
@@ -185,7 +137,8 @@ void RaceDetector::check_line(Accessor& who, const Record& access, const Place& 
           has_other_warp = has_other_warp || record->origin != access.origin;
         }
       } else if (is_atomic_with(*record, access, who)) {
-        is_replaced = access.writes && !find_unordered(*record, access, who);
+        is_replaced =
+            access.writes && !find_unordered(*record, access, who, [](const Conflict&) { return false; });
       } else {
         const bool is_known = is_known_to_block(*record, who);
         if (!is_known) require_order(*record, access, who, place);
@@ -214,31 +167,35 @@ void RaceDetector::check_line(Accessor& who, const Record& access, const Place& 
   }
 }
 
-// A copy of a struct may take its padding along, so one written byte of a thread's is enough.
-void RaceDetector::require_written(const Record& access, std::size_t size, const Place& place,
-                                   const Line& line) const {
-  for (ByteMask rest = access.bytes; rest != 0;) {
-    const int byte = first_byte(rest);
-    const ByteMask element = access.is_spread() ? byte_range(byte, size) : rest;
-    rest &= ~element;
-    if ((element & line.written) != 0) continue;
-    const ThreadSet threads = access.threads_at(byte);
-    reject(driver::launch_failed, "read of memory that was never written, at {}:\n  {}",
-           place.allocation.describe(place.allocation.begin + place.line * line_bytes + byte),
-           describe(access, threads.first + std::countr_zero(threads.lanes)));
+Line& RaceDetector::line_of(const Place& place) {
+  Shadow& shadow = shadows_[place.allocation.index];
+  if (!shadow.page(place.line / page_lines).lines) {
+    if (open_pages_.size() == most_open_pages) fold_oldest_page();
+    open_pages_.emplace_back(place.allocation.index, place.line / page_lines);
   }
+  return shadow.line(place.line);
+}
+
+// By now the allocation may be another, which does no harm.
+void RaceDetector::fold_oldest_page() {
+  const auto [allocation, page] = open_pages_.front();
+  open_pages_.pop_front();
+  shadows_[allocation].fold(page);
+}
+
+void RaceDetector::make_unwritten(const Allocation& allocation) {
+  if (enabled && !allows_fresh_reads) shadows_[allocation.index].make_unwritten();
 }
 
 void RaceDetector::check(Accessor& who, const Allocation& allocation, const Touch& touch) {
   if (!enabled || allocation.index == 0) return;
-  Shadow& shadow = shadows_[allocation.index];
   std::size_t offset = touch.begin() - allocation.begin;
   const std::size_t first = offset;
   for (const std::size_t end = offset + touch.span(); offset < end;) {
-    const Place place{allocation, offset / line_bytes};
+    const Place place{allocation, offset / line_bytes, touch.values};
     const std::size_t size = std::min(end, (place.line + 1) * line_bytes) - offset;
     const ByteMask bytes = byte_range(offset % line_bytes, size);
-    Line& line = shadow.line(place.line);
+    Line& line = line_of(place);
     const Accessor::Settled& settled = who.settled[line.version % who.settled.size()];
     if (touch.writes || settled.version != line.version || settled.barrier_ticks != who.barrier_ticks ||
         (bytes & ~settled.bytes) != 0) {
@@ -265,11 +222,12 @@ void RaceDetector::check_transfer(Accessor& who, const Allocation& allocation, c
       const Place place{allocation, offset / line_bytes};
       const std::size_t size = std::min(end, (place.line + 1) * line_bytes) - offset;
       access.bytes = byte_range(offset % line_bytes, size);
-      check_line(who, access, place, shadow.line(place.line));
+      check_line(who, access, place, line_of(place));
       offset += size;
       continue;
     }
     Page& page = shadow.page(index);
+    if (page.folded) line_of({allocation, index * page_lines});
     access.bytes = ~ByteMask{0};
     std::optional<std::size_t> closed_line;
     for (std::size_t i = page.lines ? shadow.lines_in(index) : 1; i-- > 0;) {
@@ -290,33 +248,6 @@ void RaceDetector::check_transfer(Accessor& who, const Allocation& allocation, c
     }
     offset = page_end;
   }
-}
-
-std::string RaceDetector::describe(std::uint32_t number, std::uint32_t block, std::uint32_t thread) const {
-  const Actor& it = actor(number);
-  if (!it.code) return fmt::format("a {} on a stream of GPU {}", it.is_fill ? "fill" : "copy", it.device);
-  return fmt::format("{}GPU {}, block {}, thread {} of {}",
-                     it.rank < 0 ? "" : fmt::format("rank {}, ", it.rank), it.device, block, thread,
-                     it.code->name);
-}
-
-std::string RaceDetector::describe(const Record& record, std::uint32_t thread) const {
-  const KernelCode* code = actor(record.actor).code.get();
-  return fmt::format("{}{} by {}{}", record.strong ? fmt::format("{}-scope ", name(record.scope)) : "",
-                     record.writes ? "write" : "read", describe(record.actor, record.block, thread),
-                     code == nullptr ? "" : ", at " + code->describe(record.site));
-}
-
-void RaceDetector::require_order(const Record& earlier, const Record& access, const Accessor& who,
-                                 const Place& place) const {
-  const std::optional<Conflict> conflict = find_unordered(earlier, access, who);
-  if (!conflict) return;
-  const char* cause = "no release and acquire of a wide enough scope, and no event, orders them";
-  if (earlier.is_by(who.agent)) cause = "no barrier comes between them";
-  if (earlier.strong && access.strong) cause = "the scope of one does not include the other's thread";
-  reject(driver::launch_failed, "race on {}:\n  earlier: {}\n  later:   {}\n  {}",
-         place.allocation.describe(place.allocation.begin + place.line * line_bytes + conflict->byte),
-         describe(earlier, conflict->earlier_thread), describe(access, conflict->later_thread), cause);
 }
 
 }  // namespace lockstep::emulator

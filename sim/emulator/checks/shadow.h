@@ -27,6 +27,7 @@ inline int first_byte(ByteMask bytes) {
 // Accesses to one line, by one instruction of one block. Either some lanes of a warp each took all the bytes,
 // or the access is *spread*: thread `origin + (b >> shift)` took byte b.
 struct Record {
+  bool operator==(const Record&) const = default;
   Agent agent() const { return {chain, sequence, block}; }
   bool is_by(const Agent& other) const {
     return block == other.block && sequence == other.sequence && chain == other.chain;
@@ -58,10 +59,23 @@ struct Line {
   std::uint64_t version = 0;  // New at each write. 0: the line is not open, and its page speaks for it.
 };
 
+// The open lines of a page that has not been touched for long. Coalesced accesses leave the same record in
+// line after line, but for its origin, so this is a fraction of the size and loses nothing.
+struct FoldedLines {
+  struct Run {
+    Record record;  // With the origin that it would have in the page's first line.
+    std::uint32_t lines;
+  };
+
+  std::uint32_t open = 0, written = 0;  // A bit for each line.
+  std::vector<Run> runs;
+};
+
 // A page that only copies and fills have touched needs no lines.
 struct Page {
   Record writer, reader;  // The last of those to cover it whole.
   std::unique_ptr<Line[]> lines;
+  std::unique_ptr<FoldedLines> folded;  // In place of the lines.
   bool written = false;
 };
 
@@ -78,6 +92,8 @@ class Shadow {
                                                                       : open(index);
   }
   void close(std::size_t page);
+  void fold(std::size_t page);  // If its lines are regular enough.
+  void make_unwritten();
 
   // Drops the records of operations that all work knows to have ended, and the lines that this leaves empty.
   // Returns how many lines are left.
@@ -88,6 +104,7 @@ class Shadow {
 
  private:
   Line& open(std::size_t index);
+  void unfold(std::size_t page);
 
   std::vector<Page> pages_;
   std::size_t lines_ = 0;

@@ -8,6 +8,15 @@
 
 namespace lockstep::emulator {
 
+// What a warp is about to store.
+class StoredValues {
+ public:
+  virtual bool repeats(std::uint32_t thread) const = 0;  // Whether its place already has that value.
+
+ protected:
+  ~StoredValues() = default;
+};
+
 // An access by one thread, or a coalesced one by several of a warp.
 struct Touch {
   const std::byte* begin() const { return static_cast<const std::byte*>(address); }
@@ -15,7 +24,16 @@ struct Touch {
 
   // What the thread `offset` places after the first does.
   Touch part(std::uint32_t offset) const {
-    return {count > 1 ? begin() + offset * size : address, size, writes, order, scope, site, thread + offset};
+    return {count > 1 ? begin() + offset * size : address,
+            size,
+            writes,
+            order,
+            scope,
+            site,
+            thread + offset,
+            1,
+            0,
+            values};
   }
 
   const void* address;
@@ -26,8 +44,9 @@ struct Touch {
   const void* site;  // What KernelCode::describe takes.
   std::uint32_t thread = 0;
   std::uint32_t count = 1;  // Of threads, from that one, which take one element after another.
-  std::uint32_t readers =
-      0;  // Or else the lanes of its warp that all read this address, if there are several.
+  // Or else the lanes of its warp that all read this address, if there are several.
+  std::uint32_t readers = 0;
+  const StoredValues* values = nullptr;  // If threads may store one value to one place.
 };
 
 inline bool is_one_lane(std::uint32_t lanes) { return (lanes & (lanes - 1)) == 0; }  // Or none.

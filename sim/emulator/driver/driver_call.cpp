@@ -1,8 +1,11 @@
 #include "emulator/driver/driver_call.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <cstring>
 #include <utility>
+
+#include "emulator/verdict.h"
 
 namespace lockstep::emulator {
 
@@ -83,10 +86,18 @@ Stream& DriverCall::stream(driver::Stream handle) const {
   return find(state.streams.created, handle, "stream");
 }
 
+int note_result(int result) {
+  if (result == driver::invalid_ptx || result == driver::invalid_image)  // Programs print just the code.
+    std::fprintf(stderr, "lockstep: %s\n", DriverCall::last_message(result));
+  if (result == driver::not_supported) note_refusal({result, DriverCall::last_message(result)});
+  return result;
+}
+
 const driver::Table& driver_table() {
   static const driver::Table table = [] {
     driver::Table entries{};
     add_device_entries(entries);
+    add_graph_entries(entries);
     add_kernel_entries(entries);
     add_memory_entries(entries);
     add_sharing_entries(entries);

@@ -46,6 +46,19 @@ class DriverCall {
   Scheduler& scheduler;
 };
 
+// Runs `body(call)`, and gives the driver's result.
+template <class Body>
+int run_call(const Body& body) try {
+  if (SimulatedHost* host = HostThread::current().process) host->step();
+  DriverCall call;
+  body(call);
+  call.wait_for_room();
+  return driver::success;
+} catch (const Failure& failure) {
+  DriverCall::note(failure);
+  return failure.code;
+}
+
 // Entry<function>::call is what goes in the table: `function` without its first parameter, and with a result.
 template <auto function>
 struct Entry;
@@ -53,19 +66,20 @@ struct Entry;
 template <class... Parameters, void (*function)(DriverCall&, Parameters...)>
 struct Entry<function> {
   static int call(Parameters... arguments) {
-    try {
-      if (SimulatedHost* host = HostThread::current().process) host->step();
-      DriverCall context;
-      function(context, arguments...);
-      context.wait_for_room();
-      return driver::success;
-    } catch (const Failure& failure) {
-      DriverCall::note(failure);
-      return failure.code;
-    }
+    return run_call([&](DriverCall& context) { function(context, arguments...); });
   }
 };
 
+// For the libraries of `lockstep emulate`. A program may ignore what they return, so some of it is noted.
+int note_result(int result);
+
+template <class Body>
+int program_call(const Body& body) {
+  const OnDefaultMachine scope;
+  return note_result(run_call(body));
+}
+
+void add_graph_entries(driver::Table& table);
 void add_device_entries(driver::Table& table);
 void add_kernel_entries(driver::Table& table);
 void add_memory_entries(driver::Table& table);

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "emulator/driver/attributes.h"
-#include "emulator/driver/driver_call.h"
+#include "emulator/driver/driver_pools.h"
 
 namespace lockstep::emulator {
 namespace {
@@ -44,10 +44,13 @@ void can_access_peer(DriverCall& call, int* can, int device, int peer) {
 
 void link_attribute(DriverCall& call, int* value, int attribute, int device, int peer) {
   if (device == peer) reject(invalid_device, "a GPU has no link to itself");
-  if (attribute != driver::link_has_atomics)
-    reject(invalid_value, "the emulator has no link attribute {}", attribute);
+  constexpr int performance_rank = 1, has_access = 2, last_attribute = 5;
+  if (attribute < performance_rank || attribute > last_attribute)
+    reject(invalid_value, "there is no link attribute {}", attribute);
   can_access_peer(call, value, device, peer);
-  if (!call.state.config.links_have_atomics) *value = 0;
+  if (attribute != has_access &&
+      (attribute != driver::link_has_atomics || !call.state.config.links_have_atomics))
+    *value = 0;
 }
 
 void enable_peer_access(DriverCall& call, Context context, unsigned /*flags*/) {
@@ -78,6 +81,7 @@ void context_device(DriverCall& call, int* device) { *device = call.ordinal_of(c
 void synchronize_context(DriverCall& call) {
   call.state.streams.forbid_during_capture("synchronising a context");
   call.state.synchronize_device(call.working_device(), call.held);
+  sweep_pools(call);
 }
 
 }  // namespace

@@ -32,7 +32,8 @@ void unload_module(DriverCall& call, driver::Module handle) {
   call.state.modules.erase(handle);
   std::erase_if(call.state.functions, [&](const auto& entry) { return entry.second.module == module; });
   for (const std::byte* variable : module->variables) {
-    if (variable != nullptr) call.state.free(*call.scheduler.arena.find(variable), module->device, call.held);
+    if (variable != nullptr && !call.scheduler.arena.find(variable)->is_managed)
+      call.state.free(*call.scheduler.arena.find(variable), module->device, call.held);
   }
   await_running_kernels(call, module->device);
 }
@@ -137,13 +138,41 @@ void require_within(const Dimensions& largest, const Dimensions& given, const ch
 template <bool cooperative>
 void launch(DriverCall& call, driver::Function function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
             unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
-            driver::Stream handle, void** parameters, void** extra) {
+            driver::Stream stream, void** parameters, void** extra) {
+  launch_kernel(call, stream,
+                {function,
+                 {grid_x, grid_y, grid_z},
+                 {block_x, block_y, block_z},
+                 shared_bytes,
+                 parameters,
+                 extra,
+                 cooperative});
+}
+
+void launch_whole(DriverCall& call, driver::Function function, unsigned grid_x, unsigned grid_y,
+                  unsigned grid_z, unsigned block_x, unsigned block_y, unsigned block_z,
+                  unsigned shared_bytes, driver::Stream stream, void** parameters) {
+  launch<true>(call, function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream,
+               parameters, nullptr);
+}
+
+}  // namespace
+
+driver::Module add_module(DriverCall& call, const std::function<std::shared_ptr<Module>(int device)>& make,
+                          bool is_lazy) {
+  const int device = call.working_device();
+  if (!is_lazy || !call.state.loads_eagerly) await_running_kernels(call, device);
+  const std::shared_ptr<Module> module = make(device);
+  module->device = device;
+  const auto handle = State::new_handle<driver::Module>();
+  call.state.modules[handle] = module;
+  return handle;
+}
+
+Task kernel_task(DriverCall& call, const Launch& how) {
+  const auto& [function, grid, block, shared_bytes, parameters, extra, cooperative] = how;
   const LoadedKernel& kernel = kernel_of(call, function);
   const KernelCode& code = *kernel.code;
-  Stream& stream = call.stream(handle);
-  if (stream.device != call.current_device())
-    reject(driver::invalid_handle, "{} was launched on a stream of another context", code.name);
-  const Dimensions grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
   code.check_launch(grid, block);
   const int resident = occupancy(call.scheduler, kernel, block.volume(), shared_bytes);
   if (resident == 0) {
@@ -163,34 +192,44 @@ void launch(DriverCall& call, driver::Function function, unsigned grid_x, unsign
     reject(driver::cooperative_launch_too_large, "{} needs {} blocks at once, and the GPU holds {}",
            code.name, grid.volume(), room);
   }
-  call.state.streams.enqueue(stream, {.kind = Task::Kind::kernel,
-                                      .kernel = kernel.code,
-                                      .module = kernel.module,
-                                      .grid = grid,
-                                      .block = block,
-                                      .shared_bytes = code.static_shared_bytes() + shared_bytes,
-                                      .resident_blocks = resident,
-                                      .cooperative = cooperative,
-                                      .data = gather_parameters(code, parameters, extra)});
+  return {.kind = Task::Kind::kernel,
+          .device = kernel.module->device,
+          .kernel = kernel.code,
+          .module = kernel.module,
+          .function = function,
+          .grid = grid,
+          .block = block,
+          .shared_bytes = code.static_shared_bytes() + code.reserved_shared_bytes() + shared_bytes,
+          .resident_blocks = resident,
+          .cooperative = cooperative,
+          .data = gather_parameters(code, parameters, extra)};
 }
 
-void launch_whole(DriverCall& call, driver::Function function, unsigned grid_x, unsigned grid_y,
-                  unsigned grid_z, unsigned block_x, unsigned block_y, unsigned block_z,
-                  unsigned shared_bytes, driver::Stream stream, void** parameters) {
-  launch<true>(call, function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream,
-               parameters, nullptr);
+void launch_kernel(DriverCall& call, driver::Stream handle, const Launch& how) {
+  Task task = kernel_task(call, how);
+  Stream& stream = call.stream(handle);
+  if (stream.device != task.device)
+    reject(driver::invalid_handle, "{} was launched on a stream of another context", task.kernel->name);
+  call.state.streams.enqueue(stream, std::move(task));
 }
 
-}  // namespace
-
-driver::Module add_module(DriverCall& call, const std::function<std::shared_ptr<Module>(int device)>& make) {
-  const int device = call.working_device();
-  await_running_kernels(call, device);
-  const std::shared_ptr<Module> module = make(device);
-  module->device = device;
-  const auto handle = State::new_handle<driver::Module>();
-  call.state.modules[handle] = module;
-  return handle;
+// The other attributes are hints, or let a kernel start early, which it need not. So are clusters, until a
+// kernel reaches an instruction of theirs, which is refused.
+void launch_kernel(DriverCall& call, driver::Stream handle, Launch how,
+                   std::span<const LaunchAttribute> attributes) {
+  enum { cooperative = 2, cluster_size = 4, programmatic_event = 7, completion_event = 12 };
+  std::vector<const void*> events;
+  for (const auto& [kind, value] : attributes) {
+    if (kind == cooperative) how.cooperative = value.numbers[0] != 0;
+    if (kind == programmatic_event || kind == completion_event) events.push_back(value.event);
+    if (kind != cluster_size) continue;
+    const auto [x, y, z] = value.numbers;
+    if (x == 0 || y == 0 || z == 0 || how.grid.x % x != 0 || how.grid.y % y != 0 || how.grid.z % z != 0)
+      reject(invalid_value, "the grid is not made of whole clusters of {} x {} x {} blocks", x, y, z);
+  }
+  launch_kernel(call, handle, how);
+  for (const void* event : events)
+    call.state.streams.record(DriverCall::find(call.state.events, event, "event"), call.stream(handle));
 }
 
 void function_attribute(DriverCall& call, int* value, int attribute, driver::Function function) {
@@ -217,14 +256,22 @@ void function_attribute(DriverCall& call, int* value, int attribute, driver::Fun
     case function_most_dynamic_shared_bytes:
       *value = static_cast<int>(most_dynamic_bytes(kernel));
       return;
+    case function_shared_carveout:
+      *value = -1;
+      return;
     default:
-      reject(driver::not_supported, "the emulator has no function attribute {}", attribute);
+      if (attribute < 0 || attribute > function_cluster_policy)
+        reject(invalid_value, "there is no function attribute {}", attribute);
+      *value = 0;
   }
 }
 
 void set_function_attribute(DriverCall& call, driver::Function function, int attribute, int value) {
   LoadedKernel& kernel = kernel_of(call, function);
-  if (attribute == function_shared_carveout) return;  // A hint, which the driver too may ignore.
+  // Hints, which the driver too may ignore.
+  if (attribute == function_shared_carveout || attribute == function_large_clusters ||
+      attribute == function_cluster_policy)
+    return;
   if (attribute != function_most_dynamic_shared_bytes)
     reject(driver::not_supported, "the emulator can't set function attribute {}", attribute);
   const int most = call.state.most_shared_bytes() - static_cast<int>(kernel.code->static_shared_bytes());

@@ -1,7 +1,8 @@
 // Driver entries for memory.
 #include <cstring>
 
-#include "emulator/driver/driver_call.h"
+#include "emulator/driver/driver_pools.h"
+#include "emulator/driver/driver_transfers.h"
 #include "lockstep/device.h"
 
 namespace lockstep::emulator {
@@ -24,7 +25,16 @@ void free_as(DriverCall& call, const void* address, Kind kind) {
   call.current_device();
   call.state.streams.forbid_during_capture("freeing");
   const Allocation* allocation = call.scheduler.arena.find(address);
-  if (allocation == nullptr || allocation->begin != address || allocation->kind != kind ||
+  if (const auto pooled = call.state.pools.memory.find(address); pooled != call.state.pools.memory.end()) {
+    if (!pooled->second->is_live) reject(driver::invalid_value, "the memory has already been freed");
+    set_live(*pooled->second, false);
+    const std::shared_ptr<PoolMemory> memory = pooled->second;
+    call.state.synchronize_device(allocation->device, call.held);
+    call.scheduler.arena.edit(address).is_freed = true;
+    return;
+  }
+  if (allocation == nullptr || allocation->begin != address ||
+      (allocation->is_managed ? Kind::device : allocation->kind) != kind || allocation->is_on_heap ||
       allocation->opener >= 0 || !call.scheduler.arena.covers(address))
     reject(driver::invalid_value, "freeing what is not an allocation");
   if (call.state.is_used_in_cluster(address) ||
@@ -58,24 +68,38 @@ void put(void* target, T value) {
 }
 
 void pointer_attributes(DriverCall& call, unsigned count, int* attributes, void** values, Address address) {
+  // More values of CUpointer_attribute.
+  enum { context = 1, device_pointer = 3, host_pointer, synchronous = 6, buffer_id, is_mapped = 13 };
   const Allocation* found = call.scheduler.arena.find(pointer(address));
   const bool known = found != nullptr && found->holds(pointer(address), 1);
   const Allocation allocation = known ? *found : Allocation{};
   const bool on_device = known && allocation.kind == Kind::device;
   for (unsigned i = 0; i < count; ++i) {
     switch (attributes[i]) {
+      case context:
+        put(values[i], known ? call.state.contexts[allocation.device] : nullptr);
+        break;
       case driver::pointer_memory_type:
         put<unsigned>(values[i], on_device ? driver::memory_device : known ? driver::memory_host : 0);
         break;
+      case device_pointer:
+      case host_pointer:
+        put<Address>(values[i], known && (attributes[i] == device_pointer || !on_device) ? address : 0);
+        break;
+      case synchronous:
+      case is_mapped:
+        put<unsigned>(values[i], known ? 1 : 0);
+        break;
       case driver::pointer_is_managed:
-        put<unsigned>(values[i], 0);
+        put<unsigned>(values[i], allocation.is_managed ? 1 : 0);
         break;
       case driver::pointer_device:
         put<int>(values[i], call.ordinal_of(allocation.device));
         break;
       case driver::pointer_is_legacy:
-        put<unsigned>(values[i], on_device ? 1 : 0);
+        put<unsigned>(values[i], on_device && allocation.protections == nullptr ? 1 : 0);
         break;
+      case buffer_id:
       case driver::pointer_range_start:
         put(values[i], allocation.begin);
         break;
@@ -83,52 +107,23 @@ void pointer_attributes(DriverCall& call, unsigned count, int* attributes, void*
         put(values[i], allocation.size);
         break;
       default:
-        reject(driver::invalid_value, "the emulator has no pointer attribute {}", attributes[i]);
+        reject(driver::not_supported, "the emulator has no pointer attribute {}", attributes[i]);
     }
   }
 }
 
-// False for pageable host memory.
-bool check_range(const DriverCall& call, Address address, std::size_t bytes) {
-  const Allocation* allocation = call.scheduler.arena.find(pointer(address));
-  if (allocation == nullptr && address != 0 && !call.scheduler.arena.covers(pointer(address))) return false;
-  if (allocation == nullptr)
-    reject(driver::invalid_value, "a copy or fill names memory that is not allocated");
-  if (!allocation->holds(pointer(address), bytes))
-    reject(driver::invalid_value, "{} bytes do not fit at {}", bytes, allocation->describe(pointer(address)));
-  return true;
-}
-
-// As with the driver, a pageable source is read before the call returns, and a pageable destination is
-// written.
-void copy(DriverCall& call, Address to, Address from, std::size_t bytes, driver::Stream handle) {
-  Stream& stream = call.stream(handle);
-  if (bytes == 0) return;
-  const bool to_device = check_range(call, to, bytes);
-  const bool from_device = check_range(call, from, bytes);
-  if (!to_device || !from_device) Streams::forbid_in_capture(stream.frontier, "copying pageable memory");
-  Task task{.kind = Task::Kind::copy, .destination = pointer(to), .bytes = bytes, .to_pageable = !to_device};
-  if (from_device) {
-    task.source = pointer(from);
-  } else {
-    task.data.assign(pointer(from), pointer(from) + bytes);
-  }
-  call.state.streams.enqueue(stream, std::move(task));
-  if (!to_device) call.state.wait_for(Jobs(stream.frontier.jobs), call.held);
+// A graph reads pageable memory at each launch. Programs do capture that, but the library must not.
+void copy(DriverCall& call, Address to, Address from, std::size_t bytes, driver::Stream stream) {
+  Task task = copy_task(call, {pointer(to)}, {pointer(from)}, {bytes});
+  if ((task.to_pageable || task.from_pageable) && !call.state.serves_libcuda)
+    Streams::forbid_in_capture(call.stream(stream).frontier, "copying pageable memory");
+  enqueue_transfer(call, stream, std::move(task));
 }
 
 template <class Unit>
-void fill(DriverCall& call, Address address, Unit value, std::size_t count, driver::Stream handle) {
-  Stream& stream = call.stream(handle);
-  if (count == 0) return;
-  if (address % sizeof(Unit) != 0 || !check_range(call, address, count * sizeof(Unit)))
-    reject(driver::invalid_value, "a fill needs aligned device or pinned memory");
-  Task task{.kind = Task::Kind::fill,
-            .destination = pointer(address),
-            .bytes = count * sizeof(Unit),
-            .data = std::vector<std::byte>(sizeof(Unit))};
-  put(task.data.data(), value);
-  call.state.streams.enqueue(stream, std::move(task));
+void fill(DriverCall& call, Address address, Unit value, std::size_t count, driver::Stream stream) {
+  enqueue_transfer(call, stream,
+                   fill_task(call, {pointer(address)}, value, sizeof value, {count * sizeof value}));
 }
 
 }  // namespace

@@ -28,8 +28,10 @@ void ipc_handle(DriverCall& call, driver::IpcHandle* handle, driver::Address add
   const void* inside = reinterpret_cast<const void*>(address);
   const Allocation* allocation = call.scheduler.arena.find(inside);
   if (allocation == nullptr || !allocation->holds(inside, 1) ||
-      allocation->kind != Allocation::Kind::device || allocation->opener >= 0) {
-    reject(driver::invalid_value, "only this process's own device memory has an IPC handle");
+      allocation->kind != Allocation::Kind::device || allocation->opener >= 0 ||
+      allocation->protections != nullptr) {
+    reject(driver::invalid_value,
+           "only device memory that this process has from cudaMalloc has an IPC handle");
   }
   // In a cluster the memory stays where it is, and the race detector sees all who use it.
   const bool is_news = !allocation->exported && call.host == nullptr;

@@ -1,11 +1,20 @@
-// Driver entries for streams, events and graphs.
-#include "emulator/driver/driver_call.h"
+// Driver entries for streams, events and captures.
+#include "emulator/driver/driver_graphs.h"
+#include "emulator/driver/driver_pools.h"
+#include "emulator/driver/driver_transfers.h"
 
 namespace lockstep::emulator {
 namespace {
 
 Event& event_of(DriverCall& call, driver::Event handle) {
   return DriverCall::find(call.state.events, handle, "event");
+}
+
+// Another process may have recorded it since.
+Event& latest(DriverCall& call, driver::Event handle) {
+  Event& event = event_of(call, handle);
+  if (event.shared) *event.frontier = {shared_event_jobs(call, event)};
+  return event;
 }
 
 void create_stream(DriverCall& call, driver::Stream* handle, unsigned flags) {
@@ -32,6 +41,7 @@ void synchronize_stream(DriverCall& call, driver::Stream handle) {
   const Stream& stream = call.stream(handle);
   Streams::forbid_in_capture(stream.frontier, "synchronising the stream");
   call.state.wait_for(call.state.streams.predecessors(stream), call.held);
+  sweep_pools(call);
 }
 
 void query_stream(DriverCall& call, driver::Stream handle) {
@@ -43,39 +53,47 @@ void query_stream(DriverCall& call, driver::Stream handle) {
 
 void create_event(DriverCall& call, driver::Event* handle, unsigned flags) {
   const int device = call.working_device();
+  constexpr unsigned interprocess = 4;
+  const bool is_timed = (flags & driver::event_without_timing) == 0,
+             may_be_shared = (flags & interprocess) != 0;
+  if (is_timed && may_be_shared)
+    reject(driver::invalid_value, "an event that other processes share can't be timed");
   *handle = State::new_handle<driver::Event>();
-  call.state.events[*handle] = {device, (flags & driver::event_without_timing) == 0};
+  call.state.events[*handle] = {device, is_timed, may_be_shared};
 }
 
 void destroy_event(DriverCall& call, driver::Event handle) {
-  event_of(call, handle);
+  if (Event& event = event_of(call, handle); event.shared) close_shared_event(call, event);
   call.state.events.erase(handle);
 }
 
-void record_event(DriverCall& call, driver::Event event, driver::Stream stream) {
-  call.state.streams.record(event_of(call, event), call.stream(stream));
+void record_event(DriverCall& call, driver::Event handle, driver::Stream stream) {
+  Event& event = event_of(call, handle);
+  if (event.shared) event.device = call.stream(stream).device;  // Its maker's GPU is another process's.
+  call.state.streams.record(event, call.stream(stream));
+  if (event.shared) record_shared_event(call, event, call.stream(stream));
 }
 
 void record_event_with_flags(DriverCall& call, driver::Event event, driver::Stream stream, unsigned flags) {
   if (flags == 0) return record_event(call, event, stream);
   if (flags != driver::event_record_external) reject(driver::invalid_value, "there are no flags {}", flags);
-  call.state.streams.record_external(event_of(call, event), call.stream(stream));
+  call.state.streams.capture_node(call.stream(stream), event_node(call, event, GraphNode::Type::record));
 }
 
 void wait_event(DriverCall& call, driver::Stream stream, driver::Event event, unsigned flags) {
-  if (flags == 0) return call.state.streams.wait(call.stream(stream), event_of(call, event));
+  if (flags == 0) return call.state.streams.wait(call.stream(stream), latest(call, event));
   if (flags != driver::event_wait_external) reject(driver::invalid_value, "there are no flags {}", flags);
-  call.state.streams.wait_external(call.stream(stream), event_of(call, event));
+  call.state.streams.capture_node(call.stream(stream), event_node(call, event, GraphNode::Type::wait));
 }
 
 void synchronize_event(DriverCall& call, driver::Event handle) {
-  const Frontier frontier = *event_of(call, handle).frontier;
+  const Frontier frontier = *latest(call, handle).frontier;
   Streams::forbid_in_capture(frontier, "waiting for a captured event");
   call.state.wait_for(frontier.jobs, call.held);
 }
 
 void query_event(DriverCall& call, driver::Event handle) {
-  const Frontier& frontier = *event_of(call, handle).frontier;
+  const Frontier& frontier = *latest(call, handle).frontier;
   Streams::forbid_in_capture(frontier, "querying a captured event");
   call.state.streams.forbid_during_capture("querying an event");
   if (!call.state.poll(frontier.jobs)) reject(driver::not_ready, "the event has not happened yet");
@@ -109,37 +127,21 @@ void begin_capture(DriverCall& call, driver::Stream stream, int mode) {
 }
 
 void end_capture(DriverCall& call, driver::Stream stream, driver::Graph* graph) {
-  GraphNodes nodes = call.state.streams.end_capture(call.stream(stream));
-  *graph = State::new_handle<driver::Graph>();
-  call.state.graphs[*graph] = std::move(nodes);
+  *graph = static_cast<driver::Graph>(const_cast<void*>(call.state.streams.end_capture(call.stream(stream))));
 }
 
 void capture_info(DriverCall& call, driver::Stream stream, int* status, std::uint64_t* id,
                   driver::Graph* graph, const void** dependencies, std::size_t* count) {
-  if (graph != nullptr || dependencies != nullptr || count != nullptr)
-    reject(driver::invalid_value, "the emulator does not show a capture's nodes");
-  const Capture* capture = call.stream(stream).frontier.capture.get();
+  const Frontier& frontier = call.stream(stream).frontier;
+  const Capture* capture = frontier.capture.get();
   *status = capture == nullptr ? driver::capture_status_none
             : capture->invalid ? driver::capture_status_invalidated
                                : driver::capture_status_active;
-  if (id != nullptr && capture != nullptr) *id = capture->id;
-}
-
-void instantiate_graph(DriverCall& call, driver::GraphExec* executable, driver::Graph graph,
-                       unsigned long long /*flags*/) {
-  const GraphNodes& nodes = DriverCall::find(call.state.graphs, graph, "graph");
-  *executable = State::new_handle<driver::GraphExec>();
-  call.state.graphs[*executable] = nodes;
-}
-
-void launch_graph(DriverCall& call, driver::GraphExec executable, driver::Stream stream) {
-  call.state.streams.launch(DriverCall::find(call.state.graphs, executable, "graph"), call.stream(stream));
-}
-
-template <class Handle>
-void destroy_graph(DriverCall& call, Handle graph) {
-  DriverCall::find(call.state.graphs, graph, "graph");
-  call.state.graphs.erase(graph);
+  if (capture == nullptr) return;
+  if (id != nullptr) *id = capture->id;
+  if (graph != nullptr) *graph = static_cast<driver::Graph>(const_cast<void*>(capture->graph->handle));
+  if (dependencies != nullptr) *dependencies = frontier.nodes.data();
+  if (count != nullptr) *count = frontier.nodes.size();
 }
 
 }  // namespace
@@ -163,10 +165,6 @@ void add_stream_entries(driver::Table& table) {
   table.begin_capture = Entry<begin_capture>::call;
   table.end_capture = Entry<end_capture>::call;
   table.capture_info = Entry<capture_info>::call;
-  table.instantiate_graph = Entry<instantiate_graph>::call;
-  table.launch_graph = Entry<launch_graph>::call;
-  table.destroy_graph = Entry<destroy_graph<driver::Graph>>::call;
-  table.destroy_graph_exec = Entry<destroy_graph<driver::GraphExec>>::call;
 }
 
 }  // namespace lockstep::emulator

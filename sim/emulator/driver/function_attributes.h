@@ -12,6 +12,8 @@ enum FunctionAttribute {
   function_binary_version = 6,
   function_most_dynamic_shared_bytes = 8,
   function_shared_carveout = 9,
+  function_large_clusters = 14,
+  function_cluster_policy = 15,
 };
 
 }  // namespace lockstep::emulator

@@ -25,7 +25,8 @@ std::pair<u64, bool> update_word(std::byte* place, Combine combine, u64 operand,
 // Operands: the result, two values, the flags, the address and the function that combines.
 void run_atomic(Group& group, const Instruction& it, Lanes lanes) {
   using emulated::Order;
-  const Places places(group, it, lanes, false);
+  const Places places(group, it, lanes, {.writes = false});
+  if ((lanes &= ~places.skipped) == 0) return;
   if (places.visible != lanes)
     emulator::reject(driver::illegal_address, "an atomic on local memory or a parameter\n  by {}",
                      group.describe(it, lanes & ~places.visible));

@@ -55,13 +55,14 @@ void run_call(Group& group, const Instruction& it, Lanes lanes) {
     emulator::reject(driver::illegal_address, "a call to {:#x}, where there is no function\n  by {}", address,
                      group.describe(it, lanes));
   Function& callee = program.functions[address - function_window];
+  group.repeat_for(it, others);
+  if (callee.body.empty() && run_system_call(group, it, lanes & ~others, callee.name)) return;
   if (callee.body.empty() || callee.passes_registers) {
     emulator::reject(driver::not_supported, "the function {}, which {}, is not emulated\n  reached by {}",
                      callee.name,
                      callee.body.empty() ? "the module does not define" : "takes its arguments in registers",
                      group.describe(it, lanes));
   }
-  group.repeat_for(it, others);
   group.call(it, lanes & ~others, program.code_of(callee));
 }
 

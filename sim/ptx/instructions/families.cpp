@@ -18,8 +18,9 @@ Families all_families() {
         "lg2", "mad",   "mad24", "madc",     "max",  "min", "mul",  "mul24", "neg", "rcp",
         "rem", "rsqrt", "sad",   "sin",      "sqrt", "sub", "subc", "tanh"})
     families[opcode] = decode_arithmetic;
-  for (const auto add : {add_atomics, add_barriers, add_bit_instructions, add_comparisons, add_control_flow,
-                         add_conversions, add_memory_instructions, add_moves, add_warp_instructions})
+  for (const auto add :
+       {add_atomics, add_barriers, add_bit_instructions, add_comparisons, add_control_flow, add_conversions,
+        add_memory_instructions, add_moves, add_multimem, add_warp_instructions})
     add(families);
   return families;
 }

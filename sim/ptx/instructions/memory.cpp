@@ -53,17 +53,39 @@ void load_strongly(Group& group, const Instruction& it, Lanes lanes, const Place
   note_polls(group, it, places, buffered.values);
 }
 
+// NVLink carries in one piece an aligned line that eight neighbouring lanes store, and NCCL's LL128 needs
+// that.
+bool arrives_whole(Group& group, const Places& places, int lane) {
+  constexpr int line_lanes = 8;
+  const int first = lane / line_lanes * line_lanes;
+  if (places.common.size != 16 || !group.block->leans_on_idioms() ||
+      static_cast<u8>(~places.visible >> first) != 0 ||
+      reinterpret_cast<std::uintptr_t>(places.at[first]) % emulator::line_bytes != 0)
+    return false;
+  for (int i = 1; i < line_lanes; ++i) {
+    if (places.at[first + i] != places.at[first] + i * places.common.size) return false;
+  }
+  emulator::Scheduler& scheduler = group.scheduler();
+  if (!scheduler.findings.has_noted(emulator::Idiom::whole_line) && scheduler.races.enabled &&
+      places.common.scope == kernels::Scope::system &&
+      scheduler.arena.find(places.at[lane])->device != group.block->knowledge.device)
+    scheduler.findings.note(emulator::Idiom::whole_line,
+                            {group.block->party(group.thread_of(lane), places.common.site, "store")});
+  return true;
+}
+
 // One lane's vector may be left half written for a while. The instruction then runs again to finish it.
 void store_strongly(Group& group, const Instruction& it, Lanes lanes, const Places& places,
-                    decltype(scatter<u8, 1>)* from_registers) {
+                    Use::Scatter from_registers) {
   Buffered buffered(places, lanes);
   from_registers(group, it, lanes, buffered.at);
   const bool finishes = std::exchange(group.half_stored, 0) != 0;
   int before_chosen = static_cast<int>(group.scheduler().random.below(std::popcount(lanes)));
   for_each_lane(places.visible, [&](int lane) {
     const emulator::Touch touch = places.touch(lane);
-    if (!finishes &&
-        emulator::begin_strong_store(*group.block, touch, buffered.values[lane], before_chosen-- == 0)) {
+    const bool may_tear =
+        before_chosen-- == 0 && places.multicast == 0 && !arrives_whole(group, places, lane);
+    if (!finishes && emulator::begin_strong_store(*group.block, touch, buffered.values[lane], may_tear)) {
       group.half_stored = 1U << lane;
     } else {
       emulator::end_strong_store(*group.block, touch, buffered.values[lane]);
@@ -74,23 +96,31 @@ void store_strongly(Group& group, const Instruction& it, Lanes lanes, const Plac
 
 template <class T, int count>
 void load(Group& group, const Instruction& it, Lanes lanes) {
-  const Places places(group, it, lanes, false);
+  const Places places(group, it, lanes, {.writes = false});
   if (places.visible != 0) group.spend_turn();
   if (places.common.order != Order::weak) return load_strongly(group, it, lanes, places, gather<T, count>);
   gather<T, count>(group, it, lanes, places.at);
 }
 
+// A plain store to a multicast range reaches all its GPUs too.
+void store_with(Group& group, const Instruction& it, Lanes lanes, Use::Scatter from_registers) {
+  if (group.half_stored != 0) lanes = group.half_stored;
+  for (std::size_t copy = 0; lanes != 0; ++copy) {
+    const Places places(group, it, lanes, {true, Reach::either, copy, from_registers});
+    if (places.visible != 0 && copy == 0) {
+      ++group.scheduler().progress;
+      group.note_progress();
+      group.spend_turn();
+    }
+    places.common.order != Order::weak ? store_strongly(group, it, lanes, places, from_registers)
+                                       : from_registers(group, it, lanes, places.at);
+    lanes = copy + 1 < places.copies ? places.multicast : 0;
+  }
+}
+
 template <class T, int count>
 void store(Group& group, const Instruction& it, Lanes lanes) {
-  if (group.half_stored != 0) lanes = group.half_stored;
-  const Places places(group, it, lanes, true);
-  if (places.visible != 0) {
-    ++group.scheduler().progress;
-    group.note_progress();
-    group.spend_turn();
-  }
-  if (places.common.order != Order::weak) return store_strongly(group, it, lanes, places, scatter<T, count>);
-  scatter<T, count>(group, it, lanes, places.at);
+  store_with(group, it, lanes, scatter<T, count>);
 }
 
 template <class T>
@@ -138,8 +168,14 @@ void run_fence(Group& group, const Instruction& it, Lanes lanes) {
   });
 }
 
+// Every address of a byte is coherent with the others here, so a proxy fence has nothing to do.
 void decode_fence(Statement& statement) {
-  statement.take_one_of({"sc", "acq_rel"});
+  if (statement.take("proxy")) {
+    statement.require(statement.take_one_of({"alias", "async"}) >= 0);
+    take_space(statement);
+    return;
+  }
+  statement.take_one_of({"sc", "acq_rel", "acquire", "release"});
   const std::optional<kernels::Scope> scope = take_scope(statement);
   statement.require(scope.has_value());
   statement.require_arguments(0);

@@ -41,9 +41,11 @@ DraftInstruction& emit_access(Statement& statement, Handler handler, std::vector
   return access;
 }
 
-Places::Places(Group& group, const Instruction& it, Lanes lanes, bool writes) {
+Places::Places(Group& group, const Instruction& it, Lanes lanes, const Use& use)
+    : group_(group), it_(it), use_(use) {
   const auto form = std::bit_cast<AccessForm>(it.mode);
-  common = {nullptr, form.bytes, writes, form.order, form.scope, it.location, group.warp.first_thread};
+  common = {nullptr, form.bytes, use.writes, form.order, form.scope, it.location, group.warp.first_thread};
+  if (use.scatter != nullptr && group.block->leans_on_idioms()) common.values = this;
   const u64* addresses = group.in(it, address_operand);
   if (lanes == all_lanes) {
     const u64 step = addresses[1] == addresses[0] ? 0 : form.bytes;
@@ -51,7 +53,7 @@ Places::Places(Group& group, const Instruction& it, Lanes lanes, bool writes) {
     for (u64 lane = 0, expected = addresses[0]; lane < warp_lanes; ++lane, expected += step)
       differences |= addresses[lane] ^ expected;
     if (differences == 0) {
-      locate(group, it, addresses[0], lanes, step != 0);
+      locate(lanes, step != 0);
       return;
     }
   }
@@ -65,12 +67,66 @@ Places::Places(Group& group, const Instruction& it, Lanes lanes, bool writes) {
          end == first + 1 && rest != 0 && addresses[std::countr_zero(rest)] == addresses[first];
          rest &= rest - 1)
       run |= rest & -rest;
-    locate(group, it, addresses[first], run, end > first + 1);
+    locate(run, end > first + 1);
     lanes &= ~run;
   }
 }
 
-void Places::locate(Group& group, const Instruction& it, u64 address, Lanes run, bool is_spread) {
+// Lanes are checked in ascending order before any stores, so the value before a lane's may be a lower lane's.
+bool Places::repeats(std::uint32_t thread) const {
+  std::byte values[2][16];
+  std::byte* to[warp_lanes];
+  const auto value_of = [&](int lane, int slot) {
+    to[lane] = values[slot];
+    use_.scatter(group_, it_, Lanes{1} << lane, to);
+    return values[slot];
+  };
+  const int lane = static_cast<int>(thread - common.thread);
+  const std::byte* before = at[lane];
+  for_each_lane(visible & ~(all_lanes << lane), [&](int lower) {
+    if (at[lower] == at[lane]) before = value_of(lower, 0);
+  });
+  return std::memcmp(before, value_of(lane, 1), common.size) == 0;
+}
+
+// A run that fails as a whole is taken lane by lane, since it may only cross from one mapping to the next.
+void Places::locate(Lanes run, bool is_spread) try {
+  check(run, is_spread);
+} catch (const emulator::Failure& why) {
+  if (why.kind != emulator::FindingKind::bad_access) throw;
+  if (!emulator::is_one_lane(run))
+    return for_each_lane(run, [&](int lane) { locate(Lanes{1} << lane, false); });
+  group_.scheduler().findings.report(why);
+  alignas(16) static std::byte nowhere[16];  // The machine's lock guards it.
+  std::memset(nowhere, emulator::poison_byte, sizeof nowhere);
+  at[std::countr_zero(run)] = nowhere;
+  visible &= ~run;
+  multicast &= ~run;
+  skipped |= run;
+}
+
+u64 Places::translate(const emulator::Touch& whole, Lanes run) {
+  const emulator::Block& block = *group_.block;
+  const emulator::Allocation* allocation = block.scheduler.arena.find(whole.address);
+  if (allocation == nullptr) return reinterpret_cast<std::uintptr_t>(whole.address);
+  const emulator::Landing landing = allocation->mapped == nullptr
+                                        ? emulator::Landing{const_cast<std::byte*>(whole.begin()), 1, false}
+                                        : emulator::translate(block, *allocation, whole, use_.copy);
+  if (use_.reach == (landing.is_multicast ? Reach::unicast : Reach::multicast)) {
+    emulator::reject_access(block, whole,
+                            landing.is_multicast
+                                ? "a multicast range takes only stores and multimem instructions"
+                                : "a multimem instruction needs a multicast range",
+                            allocation->describe(whole.address));
+  }
+  if (landing.is_multicast) multicast |= run;
+  copies = std::max(copies, landing.copies);
+  return reinterpret_cast<std::uintptr_t>(landing.address);
+}
+
+void Places::check(Lanes run, bool is_spread) {
+  Group& group = group_;
+  const Instruction& it = it_;
   const Space space = std::bit_cast<AccessForm>(it.mode).space;
   emulator::Block& block = *group.block;
   const int first = std::countr_zero(run);
@@ -78,7 +134,7 @@ void Places::locate(Group& group, const Instruction& it, u64 address, Lanes run,
   emulator::Touch whole = common;
   whole.thread += first;
   whole.count = is_spread ? std::popcount(run) : 1;
-  address += it.offset;
+  u64 address = group.in(it, address_operand)[first] + it.offset;
 
   // For memory that is known by offsets.
   const auto require_inside = [&](s64 offset, std::size_t size, const char* memory) {
@@ -108,6 +164,9 @@ void Places::locate(Group& group, const Instruction& it, u64 address, Lanes run,
   if (space == Space::shared) {
     require_inside(s64{offset} - first_shared_address, block.job.task.shared_bytes, "shared memory");
     address = reinterpret_cast<std::uintptr_t>(block.shared) + offset - first_shared_address;
+  } else if (use_.reach == Reach::multicast || block.scheduler.arena.has_virtual()) {
+    whole.address = reinterpret_cast<const void*>(address);
+    address = translate(whole, run);
   }
   lay_out(address);
   visible |= run;
@@ -121,9 +180,10 @@ void Places::locate(Group& group, const Instruction& it, u64 address, Lanes run,
   if (common.order == emulated::Order::weak && space != Space::shared) block.scheduler.count_weak(whole);
 }
 
-void note_polls(Group& group, const Instruction& it, const Places& places, const std::byte (*values)[16]) {
+u64 add_polls(Group& group, const Instruction& it, const Places& places, const std::byte (*values)[16],
+              u64 digest) {
   const auto size = static_cast<u8>(places.common.size);
-  u64 digest = reinterpret_cast<std::uintptr_t>(&it) ^ u64 { places.visible } << 32;
+  digest ^= reinterpret_cast<std::uintptr_t>(&it) ^ u64 { places.visible } << 32;
   const std::byte* last = nullptr;
   for_each_lane(places.visible, [&](int lane) {
     if (std::exchange(last, places.at[lane]) == places.at[lane]) return;
@@ -133,9 +193,12 @@ void note_polls(Group& group, const Instruction& it, const Places& places, const
                            std::bit_cast<std::array<u64, 2>>(poll.value)[1]})
       digest = std::rotl((digest ^ word) * 0x9e3779b97f4a7c15, 29);
   });
-  if (last == nullptr) return;
   group.has_polled_outside = group.has_polled_outside || group.scheduler().arena.find(last)->is_exposed();
-  group.note_poll(it, digest);
+  return digest;
+}
+
+void note_polls(Group& group, const Instruction& it, const Places& places, const std::byte (*values)[16]) {
+  if (places.visible != 0) group.note_poll(it, add_polls(group, it, places, values, 0));
 }
 
 }  // namespace lockstep::ptx

@@ -148,7 +148,7 @@ Operand address_of(Statement& statement, const Name& name, u64 offset) {
   const Variable& variable = statement.builder.program.variables[name.index];
   const bool is_shared = variable.space == Space::shared;
   if (variable.is_extern && !is_shared)
-    throw NotEmulated{fmt::format("linking, which the variable {} needs,", variable.name)};
+    throw NotEmulated{fmt::format("the variable {}, which no PTX of the program defines,", variable.name)};
   statement.emit(is_shared ? shared_address : global_address, {address}, name.index).offset =
       static_cast<s64>(offset);
   return address.read();

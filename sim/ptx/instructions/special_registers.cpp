@@ -39,6 +39,20 @@ void read_clock(Group& group, const Instruction& it, Lanes lanes) {
   group.note_clock();
 }
 
+// Cooperative groups keep the grid's barrier there. Any other launch has none.
+u64 grid_workspace(Group& group) {
+  constexpr std::size_t bytes = 64;
+  emulator::Job& job = group.block->job;
+  if (job.task.cooperative && job.grid_workspace == nullptr)
+    job.grid_workspace =
+        group.scheduler().allocate_zeroed(bytes, emulator::Allocation::Kind::device, job.task.device);
+  return reinterpret_cast<std::uintptr_t>(job.grid_workspace);
+}
+
+u32 program_shared_bytes(const Group& group) {
+  return task_of(group).shared_bytes - group.warp.block.shared_layout.reserved_bytes;
+}
+
 std::unordered_map<std::string_view, Handler> special_registers() {
   return {
       {"%tid", reading([](Group& group, u32 axis, int lane) {
@@ -60,9 +74,15 @@ std::unordered_map<std::string_view, Handler> special_registers() {
       {"%lanemask_le", reading([](Group&, u32, int lane) { return all_lanes >> (31 - lane); })},
       {"%lanemask_ge", reading([](Group&, u32, int lane) { return all_lanes << lane; })},
       {"%lanemask_gt", reading([](Group&, u32, int lane) { return ~(all_lanes >> (31 - lane)); })},
-      {"%total_smem_size", reading([](Group& group, u32) { return task_of(group).shared_bytes; })},
+      {"%total_smem_size", reading([](Group& group, u32) { return program_shared_bytes(group); })},
       {"%dynamic_smem_size", reading([](Group& group, u32) {
-         return task_of(group).shared_bytes - group.warp.block.shared_layout.static_bytes;
+         return program_shared_bytes(group) - group.warp.block.shared_layout.static_bytes;
+       })},
+      {reserved_shared_register, reading([](Group&, u32) { return first_shared_address; })},
+      {"%envreg1", reading([](Group& group, u32) { return grid_workspace(group) >> 32; })},
+      {"%envreg2", reading([](Group& group, u32) { return grid_workspace(group); })},
+      {"%gridid", reading([](Group& group, u32) {
+         return u64{group.block->job.agent.chain} << 32 | group.block->job.agent.sequence;
        })},
       {"%clock", read_clock<0>},
       {"%clock64", read_clock<0>},
@@ -82,8 +102,8 @@ std::optional<Operand> read_special_register(Statement& statement, std::string_v
   if (!name.starts_with('%') || statement.builder.scopes.find(stem)) return std::nullopt;
   const auto special = known.find(stem);
   if (special == known.end()) {
-    for (const char* beginning : {"%envreg", "%pm", "%cluster", "%ncluster", "%gridid", "%is_explicit",
-                                  "%reserved_smem", "%aggr_smem", "%current_graph"}) {
+    for (const char* beginning : {"%envreg", "%pm", "%cluster", "%ncluster", "%is_explicit", "%reserved_smem",
+                                  "%aggr_smem", "%current_graph"}) {
       if (name.starts_with(beginning)) throw NotEmulated{fmt::format("the special register {}", name)};
     }
     return std::nullopt;

@@ -12,7 +12,21 @@ void offer_value(Group& group, const Instruction& it, Lanes lanes) {
   group.meet_warp(it, lanes, group.in(it, 2), values, conclude);
 }
 
-// A lane that is not there gives poison.
+void report_absent_lane(Group& group, const Instruction& it, int lane, int source, Lanes named) {
+  emulator::Findings& findings = group.scheduler().findings;
+  if (!findings.is_new(emulator::FindingKind::shuffle, it.location)) return;
+  const emulator::Party who = group.block->party(group.thread_of(lane), it.location, "shuffle");
+  const bool has_ended = group.thread_of(source) < group.block->job.task.block.volume();
+  findings.report(
+      {driver::launch_failed,
+       fmt::format("a shuffle reads lane {}, which its mask {:#010x} names, but which {}\n  by {}", source,
+                   named, has_ended ? "has exited" : "the block's last warp does not have",
+                   group.describe(it, Lanes{1} << lane)),
+       emulator::FindingKind::shuffle,
+       {who}});
+}
+
+// A lane that is not there gives poison. If the mask names it, the reader can't know to ignore that.
 void shuffle(Group& group, const Instruction& it, Lanes lanes, const Meeting& meeting) {
   enum { up, down, butterfly, indexed };
   Lanes in_range = 0;
@@ -26,6 +40,9 @@ void shuffle(Group& group, const Instruction& it, Lanes lanes, const Meeting& me
                                               : least | (amount & ~segment);
     const bool is_valid = it.mode == up ? wanted >= bound : wanted <= bound;
     const int source = is_valid ? wanted : lane;
+    if (const auto named = static_cast<Lanes>(group.in(it, 2)[lane]);
+        ((named & ~meeting.members) >> source & 1) != 0)
+      report_absent_lane(group, it, lane, source, named);
     group.out(it, 0)[lane] = (meeting.members >> source & 1) != 0 ? meeting.values->lane[source] : poison;
     in_range |= Lanes{is_valid} << lane;
   });

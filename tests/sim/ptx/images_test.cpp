@@ -6,8 +6,8 @@
 #include "emulator/gpu_model.h"
 #include "files/text_file.h"
 #include "lockstep/load_driver.h"
-#include "ptx/cubin.h"
-#include "ptx/fatbin.h"
+#include "ptx/images/cubin.h"
+#include "ptx/images/fatbin.h"
 #include "ptx/module.h"
 #include "sim/ptx/kernel_test.h"
 

@@ -35,6 +35,8 @@ struct Config {
   // "h100" or "a100", in place of a shape: that GPU's size and occupancy, and more of its driver's rules.
   std::string gpu;
   int hardware_queues = 8;  // Of each such GPU.
+  // Whether PTX other than the library's may lean on the idioms of docs/your-program.md.
+  bool accepts_idioms = false;
 };
 
 struct Counters {

@@ -25,6 +25,10 @@ struct ImageEntry {
 // The driver is given no size, so it is taken from the image.
 std::string_view image_at(const void* address);
 
+// What nvcc registers for relocatable device code has only machine code. This adds the images that it linked.
+std::vector<std::string_view> images_at(const void* address);
+
+std::vector<std::string_view> fatbins_in(std::string_view section);  // Of a program or a library.
 std::vector<ImageEntry> read_image(std::string_view image);
 
 // The newest PTX that a GPU of that architecture can run. The error names the flag that would add some.

@@ -1,4 +1,4 @@
-#include "ptx/cubin.h"
+#include "ptx/images/cubin.h"
 
 #include <gelf.h>
 

@@ -1,4 +1,4 @@
-#include "ptx/fatbin.h"
+#include "ptx/images/fatbin.h"
 
 #include <lz4.h>
 #include <sys/mman.h>
@@ -22,8 +22,11 @@ constexpr std::uint64_t most_entry_bytes = 256 << 20;
 
 // What nvcc's host code registers.
 struct FatbinWrapper {
+  static constexpr std::uint32_t linked = 2;
+
   std::uint32_t magic, version;
   const char* fatbin;
+  const void* const* parts;  // If it is linked. Null ends them.
 };
 
 struct FatbinHeader {
@@ -95,6 +98,27 @@ std::string_view image_at(const void* address) {
   return {bytes, header.header_bytes + header.bytes};
 }
 
+std::vector<std::string_view> images_at(const void* address) {
+  std::vector<std::string_view> images{image_at(address)};
+  const auto* bytes = static_cast<const char*>(address);
+  if (std::strncmp(bytes, wrapper_magic.data(), wrapper_magic.size()) != 0) return images;
+  const auto wrapper = header_of<FatbinWrapper>({bytes, sizeof(FatbinWrapper)});
+  for (const auto* part = wrapper.parts; wrapper.version == FatbinWrapper::linked && *part != nullptr; ++part)
+    images.push_back(image_at(*part));
+  return images;
+}
+
+std::vector<std::string_view> fatbins_in(std::string_view section) {
+  std::vector<std::string_view> fatbins;
+  for (std::size_t begin = 0; (begin = section.find(fatbin_magic)) != std::string_view::npos;) {
+    const auto header = header_of<FatbinHeader>(section.substr(begin));
+    fatbins.push_back(
+        section.substr(begin, std::max<std::uint64_t>(header.header_bytes + header.bytes, sizeof header)));
+    section.remove_prefix(begin + fatbins.back().size());
+  }
+  return fatbins;
+}
+
 std::vector<ImageEntry> read_image(std::string_view image) {
   if (image.empty()) return {};
   if (!image.starts_with(fatbin_magic))
@@ -142,7 +166,7 @@ const ImageEntry& choose_ptx(const std::vector<ImageEntry>& entries, int archite
   reject(driver::not_supported,
          "emulated GPUs run PTX, and this code has none for sm_{0} (it has {1}); give nvcc "
          "-gencode arch=compute_{0},code=compute_{0}, for which NVCC_APPEND_FLAGS will do",
-         architecture, others.empty() ? "nothing, as with -rdc, which is not emulated" : join(others));
+         architecture, others.empty() ? "nothing" : join(others));
 }
 
 const ImageEntry* nearest_cubin(const std::vector<ImageEntry>& entries, int architecture) {

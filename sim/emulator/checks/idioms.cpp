@@ -1,0 +1,100 @@
+// Ordering's other half: what flags pass on by the idioms of working code.
+#include "emulator/checks/ordering.h"
+
+namespace lockstep::emulator {
+
+IdiomClock::Shared Ordering::implied_by_launch(const Clock& start, const Agent& kernel) const {
+  if (!enabled_) return nullptr;
+  const auto itself = std::make_shared<Clock>();
+  itself->learn_chain(kernel.chain, kernel.sequence);
+  return IdiomClock::both(IdiomClock::of(Basis::earlier_work, std::make_shared<const Clock>(start)),
+                          IdiomClock::of(Basis::bare_flag, itself));
+}
+
+const IdiomClock::Shared& Ordering::implied_by_store(BlockKnowledge& block, std::uint32_t thread) {
+  BlockIdioms& cached = block.idioms;
+  const std::shared_ptr<const Clock>& acquired = block.threads[thread].acquired;
+  const bool is_stale = !cached.of_block || cached.barrier_ticks != block.barrier_ticks;
+  if (is_stale) {
+    cached.barrier_ticks = block.barrier_ticks;
+    cached.of_block = cached.of_launch;
+  }
+  if (is_stale && block.barrier_ticks > 0) {
+    const auto passed = std::make_shared<Clock>(block.clock);
+    passed->learn(block.agent, Clock::whole_block, block.barrier_ticks);
+    cached.of_block = IdiomClock::both(cached.of_block, IdiomClock::of(Basis::finished_reads, passed));
+  }
+  if (!acquired) return cached.of_block;
+  if (is_stale || cached.storer_had != acquired) {
+    cached.storer_had = acquired;
+    cached.of_storer = IdiomClock::both(cached.of_block, IdiomClock::of(Basis::finished_reads, acquired));
+  }
+  return cached.of_storer;
+}
+
+// An atomic carries on what was there. That is joined now and then, so that a counter does not grow a list.
+void Ordering::store_flag(BlockKnowledge& block, const Touch& touch, bool is_atomic) {
+  constexpr std::size_t least_room = 256;
+  const IdiomClock::Shared& implied = implied_by_store(block, touch.thread);
+  Flag& flag = flags_[touch.address];
+  if (!is_atomic) {
+    flag = {implied};
+    return;
+  }
+  IdiomClock::Shared both = IdiomClock::both(flag.implied, implied);
+  if (both == flag.implied) return;
+  flag.implied = std::move(both);
+  if (++flag.unions > std::max(least_room, flag.joined_size))
+    flag = {flag.implied, 0, flag.implied->join_now()};
+}
+
+void Ordering::learn_by_idiom(BlockKnowledge& block, std::uint32_t thread, const IdiomClock::Shared& more) {
+  std::shared_ptr<const Clock>& acquired = block.threads[thread].acquired;
+  const auto known = acquired ? std::make_shared<Clock>(*acquired) : std::make_shared<Clock>();
+  known->by_idiom = IdiomClock::both(known->by_idiom, more);
+  acquired = known;
+  block.has_acquired = true;
+}
+
+// A spinning thread sees the same again and again, and the lanes of a warp all see the same. Neither makes
+// anything new.
+void Ordering::load_flags(BlockKnowledge& block, const Touch& touch, bool hears_outside) {
+  const auto for_each_source = [&](auto on_release, auto on_flag) {
+    const bool acquires = touch.order == emulated::Order::synchronizing;
+    if (!acquires) for_each_in(releases_, touch, on_release);
+    for_each_in(flags_, touch, [&](const Flag& flag) { on_flag(flag.implied); });
+    if (acquires || !hears_outside) return;
+    if (!outside_as_flag_)
+      outside_as_flag_ = IdiomClock::of(Basis::fenced_flag, std::make_shared<const Clock>(outside_->clock()));
+    on_flag(outside_as_flag_);
+  };
+  std::uint64_t digest = 0;
+  const auto mix = [&](const auto& source) {
+    digest = (digest ^ (4 * source->serial + static_cast<int>(touch.scope))) * 0x9e3779b97f4a7c15;
+  };
+  for_each_source(mix, mix);
+  ThreadKnowledge& who = block.threads[touch.thread];
+  if (digest == 0 || std::exchange(who.last_flags, digest) == digest) return;
+
+  BlockIdioms& cached = block.idioms;
+  if (cached.loader_saw == digest && cached.loader_had == who.acquired) {
+    who.acquired = cached.loader_has;
+    block.has_acquired = true;
+    return;
+  }
+  IdiomClock::Shared seen;
+  const auto add = [&](const IdiomClock::Shared& more) { seen = IdiomClock::both(seen, more); };
+  for_each_source(
+      [&](std::shared_ptr<const Release> release) {
+        for (; release && !release->reaches(block, touch.scope); release = release->wider)
+          add(IdiomClock::of(Basis::narrow_scope, release));
+        if (release) add(IdiomClock::of(Basis::fenced_flag, release));
+      },
+      add);
+  cached.loader_saw = digest;
+  cached.loader_had = who.acquired;
+  learn_by_idiom(block, touch.thread, seen);
+  cached.loader_has = who.acquired;
+}
+
+}  // namespace lockstep::emulator
