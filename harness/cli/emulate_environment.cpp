@@ -70,7 +70,7 @@ void choose_real_nccl(const std::string& path, const emulator::GpuModel& model) 
     refuse(
         "--nccl: {0} can't run on emulated GPUs, since {1}. That is so of NVIDIA's prebuilt libraries. Build "
         "NCCL "
-        "with CUDARTLIB=cudart and NVCC_GENCODE=-gencode=arch=compute_{2},code=compute_{2}",
+        "with CUDARTLIB=cudart and NVCC_GENCODE=-arch=sm_{2}",
         quote(path), join(lacks, ", and "), model.architecture);
   }
   // With calls to hand over, the drop-in stays in front of it.

@@ -197,7 +197,8 @@ void note_atomic_load(Block& block, const Touch& touch) {
   if (block.knowledge.idioms.of_launch) ordering.load_flags(block.knowledge, touch, hears_outside);
 }
 
-void note_atomic_store(Block& block, const Touch& touch) {
+void note_atomic_store(Block& block, Touch touch) {
+  touch.updates = true;
   check_access(block, touch, touch.size);
   note_store(block, touch, true);
   block.scheduler.wake_pollers(touch.address);

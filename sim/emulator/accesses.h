@@ -31,7 +31,7 @@ void end_strong_store(Block& block, const Touch& touch, const void* value);
 
 // The two sides of an atomic, which the caller has done with the host's own.
 void note_atomic_load(Block& block, const Touch& touch);
-void note_atomic_store(Block& block, const Touch& touch);
+void note_atomic_store(Block& block, Touch touch);
 
 void fence(Block& block, std::uint32_t thread, kernels::Scope scope);
 

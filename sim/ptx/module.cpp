@@ -111,11 +111,13 @@ struct Choice {
   std::vector<ImageEntry> ptx;
   std::optional<ImageEntry> cubin;
   bool is_foreign;
+  std::optional<emulator::Failure> left_out;  // Why a linked part is not among them.
 };
 
 // What all loads of one image share.
 struct ReadImage {
-  explicit ReadImage(const Choice& choice) : program(choice.text()), is_foreign(choice.is_foreign) {
+  explicit ReadImage(const Choice& choice)
+      : program(choice.text()), is_foreign(choice.is_foreign), left_out(choice.left_out) {
     for (const std::string_view part : choice.stored()) stored.emplace_back(part);
     if (choice.cubin) registers = register_counts(choice.cubin->contents());
   }
@@ -123,6 +125,7 @@ struct ReadImage {
   std::vector<std::string> stored;
   Program program;
   bool is_foreign;
+  std::optional<emulator::Failure> left_out;
   RegisterCounts registers;
   std::map<std::uint32_t, PtxKernel> kernels;
 };
@@ -150,6 +153,10 @@ class PtxModule final : public emulator::Module {
   std::shared_ptr<const emulator::KernelCode> kernel(const char* name) const override {
     Program& program = image_->program;
     const std::optional<Symbol> symbol = program.find(name);
+    if (!symbol && image_->left_out) {  // With no machine code either, a real GPU would refuse it too.
+      if (image_->registers.contains(std::string_view(name))) throw emulator::Failure(*image_->left_out);
+      emulator::reject(driver::no_binary_for_gpu, "{} has no PTX that this GPU can run", plain_name(name));
+    }
     if (!symbol || symbol->kind != Symbol::Kind::function || !program.functions[symbol->index].is_kernel ||
         program.functions[symbol->index].body.empty())
       emulator::reject(driver::not_found, "the module has no kernel named {}", quote(name));
@@ -214,8 +221,14 @@ std::shared_ptr<emulator::Module> load_module(emulator::Scheduler& scheduler, in
   if (const ImageEntry* cubin = nearest_cubin(whole, architecture);
       cubin != nullptr && scheduler.model != nullptr)
     choice.cubin = *cubin;
-  for (const std::string_view unit : images.subspan(images.size() > 1 ? 1 : 0))
-    choice.ptx.push_back(choose_ptx(read_image(unit), architecture));
+  if (images.size() == 1) choice.ptx.push_back(choose_ptx(whole, architecture));
+  for (const std::string_view unit : images.subspan(1)) try {
+      choice.ptx.push_back(choose_ptx(read_image(unit), architecture));
+    } catch (const emulator::Failure& why) {  // The Toolkit's own device library has none.
+      if (why.code != driver::not_supported && why.code != driver::no_binary_for_gpu) throw;
+      choice.left_out = why;
+    }
+  if (choice.ptx.empty()) throw emulator::Failure(*choice.left_out);
   const auto read = read_once(choice);
   if (read->program.architecture > architecture)
     choose_ptx({{ImageEntry::Kind::ptx, read->program.architecture}}, architecture);

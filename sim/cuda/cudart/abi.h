@@ -32,6 +32,7 @@ using Handle = const void*;  // Of a pool, a node or a user object.
   X(InvalidKernelImage, 200, "the device code is damaged")                              \
   X(DeviceUninitialized, 201, "invalid device context")                                 \
   X(MapBufferObjectFailed, 205, "the memory can't be mapped")                           \
+  X(NoKernelImageForDevice, 209, "no kernel image is available for the device")         \
   X(UnsupportedLimit, 215, "unsupported limit")                                         \
   X(PeerAccessUnsupported, 217, "the two devices can't reach each other")               \
   X(InvalidPtx, 218, "the PTX is damaged")                                              \

@@ -28,6 +28,9 @@ KnownError known_error(int code) {
 
 void tell(const char* function, const Rejection& why) {
   switch (why.code) {
+    case error::NoKernelImageForDevice:  // Programs ask for attributes to learn which kernels suit the GPU.
+      if (std::string_view(function) == "cudaFuncGetAttributes") return;
+      return emulator::tell_failure(function, {driver::not_supported, why.message});
     case error::NotReady:  // Programs expect these.
     case error::GraphExecUpdateFailure:
     case error::PeerAccessAlreadyEnabled:

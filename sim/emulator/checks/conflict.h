@@ -51,4 +51,8 @@ std::optional<Conflict> find_unordered(const Record& earlier, const Record& late
   return std::nullopt;
 }
 
+inline bool is_ordered(const Record& earlier, const Record& later, const Accessor& who) {
+  return !find_unordered(earlier, later, who, [](const Conflict&) { return false; });
+}
+
 }  // namespace lockstep::emulator

@@ -57,6 +57,7 @@ const char* describe(Idiom idiom) {
       "a volatile or relaxed store publishes what had finished before its kernel began",
       "reads before a barrier and a flag precede the writes of whoever sees that flag",
       "several threads may store one value to one place",
+      "a plain store may set a flag that others poll, if it is one already or keeps its value",
       "128 bytes that a warp stores at once arrive whole"};
   return rules[static_cast<int>(idiom)];
 }
@@ -78,8 +79,8 @@ bool Findings::record(const Failure& finding) {
 }
 
 void Findings::note(Idiom idiom, const std::vector<Party>& example) {
-  constexpr const char* names[] = {"fenced_flag", "earlier_work", "finished_reads", "same_value",
-                                   "whole_line"};
+  constexpr const char* names[] = {"fenced_flag", "earlier_work", "finished_reads",
+                                   "same_value",  "plain_flag",   "whole_line"};
   const char* const its_name = names[static_cast<int>(idiom)];
   noted_[static_cast<int>(idiom)] = true;
   std::string message = fmt::format("accepted, though only without --strict: {}", describe(idiom));

@@ -12,7 +12,15 @@
 namespace lockstep::emulator {
 
 // What working code leans on, though PTX's memory model does not promise it.
-enum class Idiom : std::uint8_t { fenced_flag, earlier_work, finished_reads, same_value, whole_line, count };
+enum class Idiom : std::uint8_t {
+  fenced_flag,
+  earlier_work,
+  finished_reads,
+  same_value,
+  plain_flag,
+  whole_line,
+  count
+};
 
 const char* describe(Idiom idiom);
 

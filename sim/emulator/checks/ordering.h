@@ -92,6 +92,7 @@ class Ordering {
   // The same for idioms, where they are followed.
   void load_flags(BlockKnowledge& block, const Touch& touch, bool hears_outside);
   void store_flag(BlockKnowledge& block, const Touch& touch, bool is_atomic);
+  bool is_flag(const void* address) const { return flags_.contains(address); }
   void fence(BlockKnowledge& block, std::uint32_t thread, kernels::Scope scope);
   void forget_releases(const std::byte* begin, std::size_t bytes);
   std::size_t bytes() const;  // Of the releases that are kept.

@@ -99,8 +99,14 @@ void RaceDetector::require_order(const Record& earlier, const Record& access, co
   const auto is_idiom = [&](const Conflict& conflict) {
     if (!findings_.accepts_idioms) return false;
     std::optional<Idiom> idiom = idiom_of(basis_of(earlier, conflict, who), earlier);
-    if (!idiom && earlier.writes && place.values != nullptr && place.values->repeats(conflict.later_thread))
-      idiom = Idiom::same_value;
+    if (!idiom && ((earlier.may_be_flag && access.strong) || (access.may_be_flag && earlier.strong)))
+      idiom = Idiom::plain_flag;
+    if (!idiom && earlier.writes && place.values != nullptr) {
+      const int first_byte_stored = conflict.byte >> access.shift << access.shift;
+      if ((ByteMask{place.values->changed_bytes(conflict.later_thread)} << first_byte_stored &
+           earlier.bytes) == 0)
+        idiom = Idiom::same_value;
+    }
     if (idiom && !findings_.has_noted(*idiom)) findings_.note(*idiom, parties_to(conflict));
     return idiom.has_value();
   };

@@ -27,6 +27,7 @@ Record record_of(const Accessor& who, const Touch& touch) {
           .shift = static_cast<std::uint8_t>(std::countr_zero(touch.size | line_bytes)),
           .writes = touch.writes,
           .strong = touch.order != emulated::Order::weak,
+          .may_be_flag = touch.may_be_flag,
           .scope = touch.scope};
 }
 
@@ -44,7 +45,7 @@ std::optional<int> spread_origin(const Record& record) {
 bool merge(Record& record, const Record& access) {
   if (record.tick != access.tick || !record.is_by(access.agent()) || record.writes != access.writes ||
       record.strong != access.strong || record.shift != access.shift || record.scope != access.scope ||
-      record.actor != access.actor)
+      record.actor != access.actor || record.is_overwritten || record.may_be_flag != access.may_be_flag)
     return false;
   if (record.origin == access.origin && record.lanes == access.lanes) {
     record.bytes |= access.bytes;
@@ -59,6 +60,17 @@ bool merge(Record& record, const Record& access) {
     return false;
   }
   return true;
+}
+
+// PTX orders a strong write before whatever follows a strong read that has seen it, with no fence.
+ByteMask observed_before(const Record& access, const Accessor& who, const Line& line) {
+  ByteMask seen = 0;
+  for (const Record& read : line.records) {
+    if (read.strong && !read.writes && !read.is_overwritten && (read.bytes & access.bytes) != 0 &&
+        is_ordered(read, access, who))
+      seen |= read.bytes;
+  }
+  return seen;
 }
 
 }  // namespace
@@ -121,7 +133,8 @@ void RaceDetector::check_line(Accessor& who, const Record& access, const Place& 
   bool merged = false;
   bool settles = !access.writes && !access.strong;
   int fellows = 0;
-  bool has_other_warp = false;  // Two warps of a block stand for all its readers.
+  std::optional<unsigned __int128> observed;  // Found before any strong record gives way.
+  bool has_other_warp = false;                // Two warps of a block stand for all its readers.
   bool has_other_thread = !access.is_spread() && !is_one_lane(access.lanes);
   for (Record *record = line.records.data(), *end = record + line.records.size(); record != end; ++record) {
     if ((record->bytes & bytes) != 0) {
@@ -137,11 +150,15 @@ void RaceDetector::check_line(Accessor& who, const Record& access, const Place& 
           has_other_warp = has_other_warp || record->origin != access.origin;
         }
       } else if (is_atomic_with(*record, access, who)) {
+        // An atomic observes the writes before it, and so stands for them.
         is_replaced =
-            access.writes && !find_unordered(*record, access, who, [](const Conflict&) { return false; });
+            access.writes && ((place.is_updated && record->writes) || is_ordered(*record, access, who));
+        record->is_overwritten = !record->writes;
       } else {
         const bool is_known = is_known_to_block(*record, who);
-        if (!is_known) require_order(*record, access, who, place);
+        if (record->strong && !observed) observed = observed_before(access, who, line);
+        const bool was_seen = record->strong && record->writes && (record->bytes & bytes & ~*observed) == 0;
+        if (!is_known && !was_seen) require_order(*record, access, who, place);
         settles = settles && is_known;
         is_replaced = access.writes;
       }
@@ -192,7 +209,7 @@ void RaceDetector::check(Accessor& who, const Allocation& allocation, const Touc
   std::size_t offset = touch.begin() - allocation.begin;
   const std::size_t first = offset;
   for (const std::size_t end = offset + touch.span(); offset < end;) {
-    const Place place{allocation, offset / line_bytes, touch.values};
+    const Place place{allocation, offset / line_bytes, touch.values, touch.updates};
     const std::size_t size = std::min(end, (place.line + 1) * line_bytes) - offset;
     const ByteMask bytes = byte_range(offset % line_bytes, size);
     Line& line = line_of(place);

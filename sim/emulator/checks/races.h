@@ -71,6 +71,7 @@ class RaceDetector {
     const Allocation& allocation;
     std::size_t line;
     const StoredValues* values = nullptr;
+    bool is_updated = false;
   };
 
   Line& line_of(const Place& place);

@@ -50,6 +50,8 @@ struct Record {
   std::uint8_t shift = 0;
   bool writes = false;
   bool strong = false;
+  bool may_be_flag = false;
+  bool is_overwritten = false;  // A strong read, after which a strong write has come.
   kernels::Scope scope = kernels::Scope::system;
 };
 

@@ -11,7 +11,7 @@ namespace lockstep::emulator {
 // What a warp is about to store.
 class StoredValues {
  public:
-  virtual bool repeats(std::uint32_t thread) const = 0;  // Whether its place already has that value.
+  virtual std::uint32_t changed_bytes(std::uint32_t thread) const = 0;  // A bit for each of its own.
 
  protected:
   ~StoredValues() = default;
@@ -24,16 +24,12 @@ struct Touch {
 
   // What the thread `offset` places after the first does.
   Touch part(std::uint32_t offset) const {
-    return {count > 1 ? begin() + offset * size : address,
-            size,
-            writes,
-            order,
-            scope,
-            site,
-            thread + offset,
-            1,
-            0,
-            values};
+    Touch one = *this;
+    if (count > 1) one.address = begin() + offset * size;
+    one.thread += offset;
+    one.count = 1;
+    one.readers = 0;
+    return one;
   }
 
   const void* address;
@@ -46,6 +42,8 @@ struct Touch {
   std::uint32_t count = 1;  // Of threads, from that one, which take one element after another.
   // Or else the lanes of its warp that all read this address, if there are several.
   std::uint32_t readers = 0;
+  bool may_be_flag = false;  // A plain store of a word that is a flag, or that leaves it as it was.
+  bool updates = false;      // It is the store of an atomic.
   const StoredValues* values = nullptr;  // If threads may store one value to one place.
 };
 

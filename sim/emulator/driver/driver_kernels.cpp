@@ -104,7 +104,8 @@ void best_block_size(DriverCall& call, int* blocks, int* threads, driver::Functi
   *blocks *= call.scheduler.shape.multiprocessors;
 }
 
-// They come one by one, or in one buffer that `extra` names.
+// They come one by one, or in one buffer that `extra` names. NCCL's is only as long as what its kernel will
+// read.
 std::vector<std::byte> gather_parameters(const KernelCode& code, void** list, void** extra) {
   constexpr std::uintptr_t buffer_key = 1, size_key = 2;
   std::vector<std::byte> bytes(code.parameter_bytes);
@@ -121,9 +122,10 @@ std::vector<std::byte> gather_parameters(const KernelCode& code, void** list, vo
     if (reinterpret_cast<std::uintptr_t>(extra[0]) == size_key) size = *static_cast<std::size_t*>(extra[1]);
   }
   if (bytes.empty()) return bytes;
-  if (buffer == nullptr || size < bytes.size())
+  if (buffer == nullptr || size == 0)
     reject(invalid_value, "{} takes {} bytes of parameters, and was given {}", code.name, bytes.size(), size);
-  std::memcpy(bytes.data(), buffer, bytes.size());
+  std::memset(bytes.data(), poison_byte, bytes.size());
+  std::memcpy(bytes.data(), buffer, std::min(size, bytes.size()));
   return bytes;
 }
 

@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 
 #include "lockstep/driver.h"
 #include "lockstep/error.h"
@@ -104,6 +103,7 @@ void MemoryObject::share() {
   all_.races.allocated(allocation);
 }
 
+// It holds zeros and no poison, since NCCL counts on that for its flags.
 std::shared_ptr<MemoryObject> VirtualMemory::create(const Request& request) try {
   if (request.bytes == 0 || request.bytes % mapping_granularity != 0)
     reject(driver::invalid_value, "the size is {}; it must be a multiple of {}", request.bytes,
@@ -111,7 +111,6 @@ std::shared_ptr<MemoryObject> VirtualMemory::create(const Request& request) try 
   const std::size_t own_bytes = request.members > 0 ? 0 : std::min(request.bytes, SIZE_MAX / 2);
   const auto object =
       std::make_shared<MemoryObject>(*this, std::make_unique<MemoryFile>(own_bytes + description_bytes));
-  std::memset(object->begin, poison_byte, own_bytes);
   MemoryObject::Description& description = *object->description;
   description.format = object_format;
   description.bytes = request.bytes;

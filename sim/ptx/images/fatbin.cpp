@@ -5,6 +5,7 @@
 #include <unistd.h>
 #include <zstd.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "emulator/checks/failure.h"
@@ -163,7 +164,11 @@ const ImageEntry& choose_ptx(const std::vector<ImageEntry>& entries, int archite
             : fmt::format("{}_{}", is_ptx ? "compute" : "machine code for sm", entry.architecture));
   }
   if (best != nullptr) return *best;
-  reject(driver::not_supported,
+  const bool runs_on_hardware = std::ranges::any_of(entries, [&](const ImageEntry& entry) {
+    return entry.architecture == 0 ||
+           (entry.architecture / 10 == architecture / 10 && entry.architecture <= architecture);
+  });
+  reject(runs_on_hardware ? driver::not_supported : driver::no_binary_for_gpu,
          "emulated GPUs run PTX, and this code has none for sm_{0} (it has {1}); give nvcc "
          "-gencode arch=compute_{0},code=compute_{0}, for which NVCC_APPEND_FLAGS will do",
          architecture, others.empty() ? "nothing" : join(others));

@@ -42,7 +42,7 @@ DraftInstruction& emit_access(Statement& statement, Handler handler, std::vector
 }
 
 Places::Places(Group& group, const Instruction& it, Lanes lanes, const Use& use)
-    : group_(group), it_(it), use_(use) {
+    : group_(group), it_(it), use_(use), has_few_lanes_(std::popcount(lanes) <= warp_lanes / 4) {
   const auto form = std::bit_cast<AccessForm>(it.mode);
   common = {nullptr, form.bytes, use.writes, form.order, form.scope, it.location, group.warp.first_thread};
   if (use.scatter != nullptr && group.block->leans_on_idioms()) common.values = this;
@@ -73,7 +73,7 @@ Places::Places(Group& group, const Instruction& it, Lanes lanes, const Use& use)
 }
 
 // Lanes are checked in ascending order before any stores, so the value before a lane's may be a lower lane's.
-bool Places::repeats(std::uint32_t thread) const {
+std::uint32_t Places::changed_bytes(std::uint32_t thread) const {
   std::byte values[2][16];
   std::byte* to[warp_lanes];
   const auto value_of = [&](int lane, int slot) {
@@ -86,7 +86,10 @@ bool Places::repeats(std::uint32_t thread) const {
   for_each_lane(visible & ~(all_lanes << lane), [&](int lower) {
     if (at[lower] == at[lane]) before = value_of(lower, 0);
   });
-  return std::memcmp(before, value_of(lane, 1), common.size) == 0;
+  const std::byte* const after = value_of(lane, 1);
+  std::uint32_t changed = 0;
+  for (std::size_t i = 0; i < common.size; ++i) changed |= before[i] != after[i] ? 1U << i : 0;
+  return changed;
 }
 
 // A run that fails as a whole is taken lane by lane, since it may only cross from one mapping to the next.
@@ -171,6 +174,12 @@ void Places::check(Lanes run, bool is_spread) {
   lay_out(address);
   visible |= run;
   whole.address = at[first];
+  if (common.values != nullptr && has_few_lanes_ && emulator::is_one_lane(run) && common.size <= 8 &&
+      common.order == emulated::Order::weak && space != Space::shared) {
+    const emulator::Allocation* allocation = block.scheduler.arena.find(whole.address);
+    whole.may_be_flag = allocation != nullptr && allocation->holds(whole.address, common.size) &&
+                        (block.scheduler.ordering.is_flag(whole.address) || changed_bytes(whole.thread) == 0);
+  }
   if (is_spread || emulator::is_one_lane(run) || !common.writes) {
     whole.readers = is_spread || emulator::is_one_lane(run) ? 0 : run;
     emulator::check_access(block, whole, common.size);

@@ -56,7 +56,7 @@ class Places final : emulator::StoredValues {
   emulator::Touch common;
 
  private:
-  bool repeats(std::uint32_t thread) const override;
+  std::uint32_t changed_bytes(std::uint32_t thread) const override;
   void locate(Lanes run, bool is_spread);
   void check(Lanes run, bool is_spread);
   u64 translate(const emulator::Touch& whole, Lanes run);
@@ -64,6 +64,7 @@ class Places final : emulator::StoredValues {
   Group& group_;
   const Instruction& it_;
   Use use_;
+  bool has_few_lanes_;
 };
 
 // Tells the group what a strong load or an atomic that changed nothing has seen. The first is for one of
