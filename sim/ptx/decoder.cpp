@@ -10,8 +10,15 @@ namespace lockstep::ptx {
 namespace {
 
 void stop_as_not_emulated(Group& group, const Instruction& it, Lanes lanes) {
-  emulator::reject(driver::not_supported, "{} is not emulated\n  reached by {}",
-                   group.code().not_emulated[it.mode], group.describe(it, lanes));
+  emulator::reject(driver::not_supported, "{}\n  reached by {}", group.code().not_emulated[it.mode],
+                   group.describe(it, lanes));
+}
+
+std::string describe_missing(std::string_view whole_opcode, const NotEmulated& missing) {
+  const std::string instruction = fmt::format("the PTX instruction {}", whole_opcode);
+  if (const std::string_view kind = refused_kind_of(whole_opcode); !kind.empty())
+    return fmt::format("{} is a {} instruction, which is not emulated", instruction, kind);
+  return (missing.what.empty() ? instruction : missing.what) + " is not emulated";
 }
 
 class BodyReader {
@@ -71,10 +78,16 @@ class BodyReader {
     }
   }
 
-  void read_registers() {
-    const bool is_vector = lexer_.take(".v2") || lexer_.take(".v4");
+  // The engine's registers have 64 bits, so one of 128 is a vector of its two halves.
+  RegisterType read_register_type() {
+    const std::uint32_t elements = lexer_.take(".v2") ? 2 : lexer_.take(".v4") ? 4 : 1;
+    if (lexer_.take(".b128")) return {Type::named("b64"), 2 * elements};
     if (!lexer_.at_directive()) lexer_.fail_expecting("a type");
-    const std::optional<Type> type = Type::named(lexer_.take().substr(1));
+    return {Type::named(lexer_.take().substr(1)), elements};
+  }
+
+  void read_registers() {
+    const RegisterType type = read_register_type();
     do {
       const std::string_view name = lexer_.name();
       std::optional<std::uint64_t> count;
@@ -82,7 +95,7 @@ class BodyReader {
         count = lexer_.number(UINT32_MAX);
         lexer_.expect(">");
       }
-      scopes_.declare_registers(name, is_vector ? std::nullopt : type, count);
+      scopes_.declare_registers(name, type, count);
     } while (lexer_.take(","));
     lexer_.expect(";");
   }
@@ -137,8 +150,7 @@ class BodyReader {
     } catch (const NotEmulated& missing) {
       draft_.instructions.resize(first);
       statement.emit(stop_as_not_emulated, {}, code_.not_emulated.size()).leaves = true;
-      code_.not_emulated.push_back(missing.what.empty() ? fmt::format("the PTX instruction {}", word)
-                                                        : missing.what);
+      code_.not_emulated.push_back(describe_missing(word, missing));
       lexer_ = at_arguments;
       lexer_.skip_past(";");
     }

@@ -12,6 +12,8 @@ using Family = void (*)(Statement& statement);
 using Families = std::unordered_map<std::string_view, Family>;
 
 Family family_of(std::string_view opcode);  // Null if it is not emulated.
+// "tensor-core", "texture" and so on, for the kinds of instruction that are left out whole. Empty for others.
+std::string_view refused_kind_of(std::string_view whole_opcode);
 
 void add_atomics(Families& families);
 void add_barriers(Families& families);
@@ -22,6 +24,7 @@ void add_conversions(Families& families);
 void add_memory_instructions(Families& families);
 void add_moves(Families& families);
 void add_multimem(Families& families);
+void add_video_instructions(Families& families);
 void add_warp_instructions(Families& families);
 
 // Arithmetic shares its opcodes among types.
@@ -43,6 +46,7 @@ Operand address_of(Statement& statement, const Name& name, std::uint64_t offset)
 Operand copy_value(Statement& statement, Operand result, Operand source);
 Operand widen_to_f64(Statement& statement, Operand source, Type type);
 Operand flush_subnormal(Statement& statement, Operand result, Operand source);  // Of an f32.
+Operand flush_half(Statement& statement, Operand source);                       // Of an f16.
 Operand saturate(Statement& statement, Operand result, Operand source, Type type);
 bool run_system_call(Group& group, const Instruction& it, Lanes lanes,
                      std::string_view name);  // If it is one.

@@ -45,6 +45,10 @@ std::uint64_t Literal::as_f32() const {
              : std::bit_cast<std::uint32_t>(static_cast<float>(std::bit_cast<double>(as_f64())));
 }
 
+Literal Literal::negated() const {
+  return {kind == Kind::integer ? -bits : bits ^ std::uint64_t{1} << (kind == Kind::f32 ? 31 : 63), kind};
+}
+
 std::size_t line_number(std::string_view text, const char* at) {
   return 1 + std::count(text.data(), at, '\n');
 }
@@ -140,10 +144,7 @@ Literal Lexer::literal() {
   }
   if (!is_sound) fail_expecting("a number");
   take();
-  if (negative && result.kind == Literal::Kind::integer) result.bits = -result.bits;
-  if (negative && result.kind != Literal::Kind::integer)
-    result.bits ^= std::uint64_t{1} << (result.kind == Literal::Kind::f32 ? 31 : 63);
-  return result;
+  return negative ? result.negated() : result;
 }
 
 std::uint64_t Lexer::number(std::uint64_t most) {

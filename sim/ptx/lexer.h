@@ -12,6 +12,7 @@ struct Literal {
 
   std::uint64_t as_f32() const;
   std::uint64_t as_f64() const;
+  Literal negated() const;
 
   std::uint64_t bits = 0;
   Kind kind = Kind::integer;

@@ -27,14 +27,18 @@ void Scopes::declare(std::string_view name, const Name& meaning) {
     Lexer(program_.text, name.data()).fail(quote(name) + " is declared twice");
 }
 
-Name Scopes::new_register(const std::optional<Type>& type) {
-  if (!type) return {Name::Kind::not_emulated};
-  draft_.registers.push_back({type->kind == Type::Kind::predicate, type->bits});
-  return {Name::Kind::in_register, static_cast<std::uint32_t>(draft_.registers.size() - 1)};
+Name Scopes::new_register(const RegisterType& type) {
+  if (!type.element) return {Name::Kind::not_emulated};
+  const auto first = static_cast<std::uint32_t>(draft_.registers.size());
+  draft_.registers.resize(first + type.elements,
+                          {type.element->kind == Type::Kind::predicate, type.element->bits});
+  if (type.elements == 1) return {Name::Kind::in_register, first};
+  return {.kind = Name::Kind::in_vector, .index = first, .elements = type.elements};
 }
 
-void Scopes::declare_registers(std::string_view name, std::optional<Type> type,
+void Scopes::declare_registers(std::string_view name, const RegisterType& type,
                                std::optional<std::uint64_t> count) {
+  has_vectors_ = has_vectors_ || type.elements > 1;
   if (!count) return declare(name, new_register(type));
   scopes_[current_].ranges[name] = {type, *count};
 }

@@ -9,11 +9,18 @@
 namespace lockstep::ptx {
 
 struct Name {
-  enum class Kind { in_register, in_frame, kernel_parameter, variable, function, not_emulated };
+  enum class Kind { in_register, in_vector, in_frame, kernel_parameter, variable, function, not_emulated };
 
   Kind kind;
   std::uint32_t index = 0;  // Or an offset, in the frame or the parameters.
   std::uint32_t bytes = 0;
+  std::uint32_t elements = 0;  // Of a vector, which are the registers from `index` on.
+};
+
+// What ".reg" declares. A type that is not emulated is given as nothing.
+struct RegisterType {
+  std::optional<Type> element;
+  std::uint32_t elements = 1;
 };
 
 class Scopes {
@@ -25,8 +32,9 @@ class Scopes {
   bool close();  // False for the outermost.
 
   void declare(std::string_view name, const Name& meaning);
-  // `count` is for "%r<count>". A type that is not emulated is given as nothing.
-  void declare_registers(std::string_view name, std::optional<Type> type, std::optional<std::uint64_t> count);
+  // `count` is for "%r<count>".
+  void declare_registers(std::string_view name, const RegisterType& type, std::optional<std::uint64_t> count);
+  bool has_vectors() const { return has_vectors_; }
   FrameSlot declare_in_frame(const Variable& variable);
   std::optional<Name> find(std::string_view name);
   std::uint32_t frame_bytes() const { return most_frame_bytes_; }
@@ -41,7 +49,7 @@ class Scopes {
 
  private:
   struct Range {
-    std::optional<Type> type;
+    RegisterType type;
     std::uint64_t count;
   };
   struct Scope {
@@ -57,7 +65,7 @@ class Scopes {
     std::string_view name;
   };
 
-  Name new_register(const std::optional<Type>& type);
+  Name new_register(const RegisterType& type);
 
   const Program& program_;
   const Lexer& lexer_;
@@ -66,6 +74,7 @@ class Scopes {
   int current_ = 0;
   std::vector<LabelUse> label_uses_;
   std::uint32_t most_frame_bytes_ = 0, frame_alignment_ = 1;
+  bool has_vectors_ = false;
 };
 
 }  // namespace lockstep::ptx

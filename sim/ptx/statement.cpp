@@ -8,6 +8,92 @@
 #include "vocabulary/text.h"
 
 namespace lockstep::ptx {
+namespace {
+
+bool take_minus_before_name(Lexer& lexer) {
+  if (lexer.peek() != "-") return false;
+  Lexer ahead = lexer;
+  ahead.take();
+  return ahead.at_name() && lexer.take("-");
+}
+
+// The place that "v.x" to "v.w", or "v.r" to "v.a", name.
+std::optional<std::uint32_t> selected_element(std::string_view name) {
+  const std::size_t place = std::string_view("xyzwrgba").find(name.back());
+  if (place == std::string_view::npos || name.find('.') != name.size() - 2) return std::nullopt;
+  return place % 4;
+}
+
+// Constant expressions of integers, such as inline assembly has in "[%0 + 4 * 16]". They bind as C's do.
+class ConstantReader {
+ public:
+  explicit ConstantReader(Lexer& lexer) : lexer_(lexer) {}
+
+  Literal read(int least_rank = 1) {
+    Literal left = read_term();
+    for (int rank = rank_of(lexer_.peek()); rank >= least_rank; rank = rank_of(lexer_.peek())) {
+      const std::string_view sign = lexer_.take();
+      if (sign == "<" || sign == ">") lexer_.expect(sign);
+      left.bits = combine(sign[0], integer(left), integer(read(rank + 1)));
+    }
+    return left;
+  }
+
+ private:
+  static int rank_of(std::string_view token) {
+    constexpr std::string_view signs = "|^&<>+-*/";
+    constexpr int ranks[] = {1, 2, 3, 4, 4, 5, 5, 6, 6};
+    const std::size_t place = token.size() == 1 ? signs.find(token[0]) : std::string_view::npos;
+    return place == std::string_view::npos ? 0 : ranks[place];
+  }
+
+  Literal read_term() {
+    constexpr int most_prefixes = 256;  // Bounds the recursion.
+    if (lexer_.at_number() && lexer_.peek() != "-") return lexer_.literal();
+    if (++prefixes_ > most_prefixes) lexer_.fail("a constant expression is too long");
+    if (lexer_.take("~")) return {~integer(read_term())};
+    if (lexer_.take("-")) return read_term().negated();
+    if (!lexer_.take("(")) lexer_.fail_expecting("a number");
+    const Literal inner = read();
+    lexer_.expect(")");
+    return inner;
+  }
+
+  std::uint64_t integer(const Literal& literal) const {
+    if (literal.kind != Literal::Kind::integer) throw NotEmulated{"arithmetic on constants that are floats"};
+    return literal.bits;
+  }
+
+  std::uint64_t combine(char sign, std::uint64_t left, std::uint64_t right) const {
+    if (sign == '/' && right == 0) lexer_.fail("a constant expression divides by zero");
+    const auto signed_left = static_cast<std::int64_t>(left);
+    switch (sign) {
+      case '|':
+        return left | right;
+      case '^':
+        return left ^ right;
+      case '&':
+        return left & right;
+      case '<':
+        return left << right % 64;
+      case '>':
+        return signed_left >> right % 64;
+      case '+':
+        return left + right;
+      case '-':
+        return left - right;
+      case '*':
+        return left * right;
+      default:
+        return static_cast<std::uint64_t>(__int128{signed_left} / static_cast<std::int64_t>(right));
+    }
+  }
+
+  Lexer& lexer_;
+  int prefixes_ = 0;
+};
+
+}  // namespace
 
 Statement::Statement(FunctionBuilder& its_builder, std::string_view whole_opcode, const Location* location)
     : builder(its_builder), modifiers_(split(whole_opcode, '.')), location_(location) {
@@ -30,7 +116,7 @@ void Statement::set_guard(std::string_view name, bool is_negated) {
 Argument Statement::read_argument(bool may_be_list) {
   Lexer& lexer = builder.lexer;
   Argument argument;
-  if (may_be_list && (lexer.peek() == "{" || lexer.peek() == "(")) {
+  if (may_be_list && (lexer.peek() == "{" || (lexer.peek() == "(" && opcode == "call"))) {
     const std::string_view last = lexer.take() == "{" ? "}" : ")";
     argument.kind = Argument::Kind::list;
     if (lexer.take(last)) return argument;
@@ -41,8 +127,10 @@ Argument Statement::read_argument(bool may_be_list) {
   }
   const bool is_address = lexer.take("[");
   argument.is_negated = lexer.take("!");
+  argument.has_minus = !is_address && take_minus_before_name(lexer);
   if (lexer.at_name()) argument.name = lexer.take();
-  if (argument.name.empty() || lexer.take("+") || lexer.peek() == "-") argument.literal = lexer.literal();
+  if (argument.name.empty() || lexer.take("+") || lexer.peek() == "-")
+    argument.literal = ConstantReader(lexer).read();
   argument.kind = is_address              ? Argument::Kind::address
                   : argument.name.empty() ? Argument::Kind::literal
                                           : Argument::Kind::name;
@@ -52,11 +140,23 @@ Argument Statement::read_argument(bool may_be_list) {
   return argument;
 }
 
+// So that families see no difference between a vector register and a list in braces.
+void Statement::list_elements(Argument& argument) {
+  if (argument.kind != Argument::Kind::name) return;
+  const std::optional<Name> name = builder.scopes.find(argument.name);
+  if (!name || name->kind != Name::Kind::in_vector) return;
+  argument.kind = Argument::Kind::list;
+  for (std::uint32_t i = 0; i < name->elements; ++i)
+    argument.items.push_back({.name = argument.name, .element = i});
+}
+
 void Statement::read_arguments() {
   if (builder.lexer.take(";")) return;
   do arguments.push_back(read_argument(true));
   while (builder.lexer.take(","));
   builder.lexer.expect(";");
+  if (!builder.scopes.has_vectors()) return;
+  for (Argument& argument : arguments) list_elements(argument);
 }
 
 bool Statement::take(std::string_view modifier) {
@@ -89,6 +189,14 @@ Name Statement::meaning(const Argument& argument) {
   if (argument.name.empty()) fail(fmt::format("{} needs a name where it has a number or a list", opcode));
   const std::optional<Name> name = builder.scopes.find(argument.name.substr(0, argument.name.find('.')));
   if (!name) fail(quote(argument.name) + " is not declared");
+  if (name->kind == Name::Kind::in_vector) {
+    const std::optional<std::uint32_t> element =
+        argument.element ? argument.element : selected_element(argument.name);
+    if (!element || *element >= name->elements)
+      fail(fmt::format("{} needs one of a vector's {} elements where it has {}", opcode, name->elements,
+                       quote(argument.name)));
+    return {Name::Kind::in_register, name->index + *element};
+  }
   if (name->kind == Name::Kind::not_emulated || argument.name.find('.') != std::string_view::npos)
     throw NotEmulated{fmt::format("the type of register {}", argument.name)};
   return *name;
@@ -124,6 +232,7 @@ Operand Statement::value(const Argument& argument, Type::Kind kind) {
                                               : literal.bits);
   if (argument.kind != Argument::Kind::name)
     fail(fmt::format("{} needs a value where it has an address or a list", opcode));
+  require(!argument.has_minus);
   if (const std::optional<Operand> special = read_special_register(*this, argument.name)) return *special;
   const Name name = meaning(argument);
   if (name.kind != Name::Kind::in_register) return address_of(*this, name, literal.bits);

@@ -18,10 +18,12 @@ struct Argument {
   enum class Kind { name, literal, address, list };
 
   Kind kind = Kind::name;
-  std::string_view name;  // Also an address's base, if it has one.
-  Literal literal;        // Or what is added to the name.
-  bool is_negated = false;
-  std::vector<Argument> items;  // Of {a, b}, (a, b) or a|b.
+  std::string_view name;                 // Also an address's base, if it has one.
+  Literal literal;                       // Or what is added to the name.
+  bool is_negated = false;               // By "!".
+  bool has_minus = false;                // Before a name, which only vmad allows.
+  std::optional<std::uint32_t> element;  // Of a vector register that was named whole.
+  std::vector<Argument> items;           // Of {a, b}, (a, b), a|b, or a vector register.
 };
 
 struct Operand {
@@ -94,6 +96,7 @@ class Statement {
   Operand new_register(bool is_predicate);
   Operand in_register(const Argument& argument, bool is_predicate, bool is_written);
   Argument read_argument(bool may_be_list);
+  void list_elements(Argument& argument);
 
   std::vector<std::string_view> modifiers_;
   const Location* location_;

@@ -38,15 +38,30 @@ void decode_logic(Statement& statement) {
   compute<u64>(statement, [](u64 a) { return ~a; });
 }
 
+constexpr auto look_up_bits = [](u32 a, u32 b, u32 c, u32 table, u32 /*mode*/) {
+  u32 result = 0;
+  for (int row = 0; row < 8; ++row)
+    result |= -(table >> row & 1) & ((row & 4) != 0 ? a : ~a) & ((row & 2) != 0 ? b : ~b) &
+              ((row & 1) != 0 ? c : ~c);
+  return result;
+};
+
+// "lop3.and d|p" and "lop3.or d|p" also combine whether the result has any bit set with a last predicate.
 void decode_lookup(Statement& statement) {
   statement.require(statement.take("b32"));
-  compute<u32, u32, u32, u32>(statement, [](u32 a, u32 b, u32 c, u32 table, u32) {
-    u32 result = 0;
-    for (int row = 0; row < 8; ++row)
-      result |= -(table >> row & 1) & ((row & 4) != 0 ? a : ~a) & ((row & 2) != 0 ? b : ~b) &
-                ((row & 1) != 0 ? c : ~c);
-    return result;
-  });
+  const Handler handler = handler_for<u32, u32, u32, u32>(look_up_bits);
+  const int combination = statement.take_one_of({"and", "or"});
+  if (combination < 0) return compute(statement, 4, handler);
+  const std::vector<Argument>& arguments = statement.arguments;
+  statement.require(arguments.size() == 6 && arguments[0].items.size() == 2);
+  const Operand word = statement.temporary();
+  statement.emit(handler, {word, statement.value(arguments[1]), statement.value(arguments[2]),
+                           statement.value(arguments[3]), statement.value(arguments[4])});
+  copy_value(statement, statement.target(arguments[0].items[0]), word.read());
+  const Operand has_bits = statement.temporary_predicate();
+  statement.emit(test_for<u32>([](u32 a, u32) { return a != 0; }), {has_bits, word.read()});
+  combine_predicates(statement, statement.predicate_target(arguments[0].items[1]), has_bits.read(),
+                     statement.predicate(arguments[5]), combination == 0 ? Logic::both : Logic::either);
 }
 
 // An amount past the width is clamped to it.
@@ -77,16 +92,46 @@ void decode_funnel_shift(Statement& statement) {
       right | wraps << 1);
 }
 
+constexpr auto permute = [](u32 low, u32 high, u32 selectors) {
+  u32 result = 0;
+  for (int i = 0; i < 4; ++i, selectors >>= 4) {
+    const auto chosen = static_cast<u8>((u64{high} << 32 | low) >> (selectors & 7) * 8);
+    result |= u32{(selectors & 8) == 0 ? chosen : chosen >= 0x80 ? u8{0xff} : u8{0}} << 8 * i;
+  }
+  return result;
+};
+
+// A named mode has four sets of selectors, and the last source's two lowest bits choose one.
 void decode_permute(Statement& statement) {
+  static constexpr u16 selectors_of[][4] = {
+      {0x3210, 0x4321, 0x5432, 0x6543}, {0x5670, 0x6701, 0x7012, 0x0123}, {0x0000, 0x1111, 0x2222, 0x3333},
+      {0x3210, 0x3211, 0x3222, 0x3333}, {0x0000, 0x1110, 0x2210, 0x3210}, {0x1010, 0x3232, 0x1010, 0x3232}};
   statement.require(statement.take("b32"));
-  compute<u32, u32, u32>(statement, [](u32 low, u32 high, u32 selectors) {
-    u32 result = 0;
-    for (int i = 0; i < 4; ++i, selectors >>= 4) {
-      const auto chosen = static_cast<u8>((u64{high} << 32 | low) >> (selectors & 7) * 8);
-      result |= u32{(selectors & 8) == 0 ? chosen : chosen >= 0x80 ? u8{0xff} : u8{0}} << 8 * i;
-    }
-    return result;
-  });
+  const int named = statement.take_one_of({"f4e", "b4e", "rc8", "ecl", "ecr", "rc16"});
+  if (named < 0) return compute<u32, u32, u32>(statement, permute);
+  compute<u32, u32, u32>(
+      statement,
+      [](u32 low, u32 high, u32 choice, u32 mode) {
+        return permute(low, high, selectors_of[mode][choice & 3]);
+      },
+      named);
+}
+
+// The search includes the base, and goes down for a negative count. A count of 0 looks at the base alone.
+u32 find_set_bit(u32 mask, u32 base, s64 count) {
+  if (count == 0) return base < 32 && (mask >> base & 1) != 0 ? base : ~0U;
+  const s32 step = count < 0 ? -1 : 1;
+  for (u32 place = base; place < 32; place += step) {
+    if ((mask >> place & 1) != 0) count -= step;
+    if (count == 0) return place;
+  }
+  return ~0U;
+}
+
+void decode_bit_search(Statement& statement) {
+  statement.require(statement.take("b32"));
+  compute<u32, u32, s32>(statement,
+                         [](u32 mask, u32 base, s32 count, u32) { return find_set_bit(mask, base, count); });
 }
 
 template <class T>
@@ -173,6 +218,7 @@ void add_bit_instructions(Families& families) {
                    {"shr", decode_shift},
                    {"shf", decode_funnel_shift},
                    {"prmt", decode_permute},
+                   {"fns", decode_bit_search},
                    {"bmsk", decode_mask},
                    {"szext", decode_extension}});
 }

@@ -83,7 +83,7 @@ Comparison take_comparison(Statement& statement, Type type) {
   const auto relation = std::find_if(relations.begin(), relations.end(),
                                      [&](const Relation& it) { return statement.take(it.name); });
   statement.require(relation != relations.end());
-  return {*relation, type, type.kind == Type::Kind::f32 && statement.take("ftz")};
+  return {*relation, type, statement.take("ftz")};
 }
 
 Operand emit_comparison(Statement& statement, Operand result, const Comparison& how, bool of_upper_halves) {
@@ -95,9 +95,10 @@ Operand emit_comparison(Statement& statement, Operand result, const Comparison& 
       statement.emit(handler_for<u32>([](u32 pair) { return pair >> 16; }), {upper, value});
       value = upper.read();
     }
-    return how.flushes          ? flush_subnormal(statement, statement.temporary(), value)
-           : how.type.is_half() ? widen_to_f64(statement, value, {how.type.kind, 16})
-                                : value;
+    if (how.flushes && how.type.kind == Type::Kind::f32)
+      return flush_subnormal(statement, statement.temporary(), value);
+    if (how.flushes && how.type.kind == Type::Kind::f16) value = flush_half(statement, value);
+    return how.type.is_half() ? widen_to_f64(statement, value, {how.type.kind, 16}) : value;
   };
   const auto choose = [&]<class T>(T) { return comparing<T>(how.relation.test); };
   statement.emit(
@@ -165,10 +166,48 @@ void decode_selection(Statement& statement) {
                           statement.value(arguments[2], type.kind), statement.predicate(arguments[3])});
 }
 
+// slct gives its first source if the third is at least zero.
+void decode_selection_by_sign(Statement& statement) {
+  const std::vector<Argument>& arguments = statement.arguments;
+  const Type type = statement.take_type(), tested = statement.take_type();
+  statement.require_arguments(4);
+  Operand number = statement.value(arguments[3], tested.kind);
+  if (statement.take("ftz")) number = flush_subnormal(statement, statement.temporary(), number);
+  const Operand takes_first = statement.temporary_predicate();
+  const auto is_not_negative = [](auto a, u32) { return a >= 0; };
+  statement.emit(tested.is_integer() ? test_for<s32>(is_not_negative) : test_for<float>(is_not_negative),
+                 {takes_first, number});
+  statement.emit(select, {statement.target(arguments[0]), statement.value(arguments[1], type.kind),
+                          statement.value(arguments[2], type.kind), takes_first.read()});
+}
+
+// The mode has a bit for each class that passes. To PTX, zero is a normal number.
+void decode_class_test(Statement& statement) {
+  constexpr u32 normal = 1 << FP_NORMAL | 1 << FP_ZERO, subnormal = 1 << FP_SUBNORMAL,
+                infinite = 1 << FP_INFINITE, nan = 1 << FP_NAN;
+  constexpr u32 classes_of[] = {normal | subnormal, infinite, ~nan, nan, normal, subnormal};
+  const int property =
+      statement.take_one_of({"finite", "infinite", "number", "notanumber", "normal", "subnormal"});
+  const Type type = statement.take_type();
+  statement.require(property >= 0);
+  statement.require_arguments(2);
+  const Handler handler = with_float(type, []<class F>(F) {
+    return test_for<F>([](F a, u32 classes) { return (classes >> std::fpclassify(a) & 1) != 0; });
+  });
+  statement.emit(handler,
+                 {statement.predicate_target(statement.arguments[0]),
+                  statement.value(statement.arguments[1], type.kind)},
+                 classes_of[property]);
+}
+
 }  // namespace
 
 void add_comparisons(Families& families) {
-  families.insert({{"setp", decode_comparison}, {"set", decode_comparison}, {"selp", decode_selection}});
+  families.insert({{"setp", decode_comparison},
+                   {"set", decode_comparison},
+                   {"selp", decode_selection},
+                   {"slct", decode_selection_by_sign},
+                   {"testp", decode_class_test}});
 }
 
 }  // namespace lockstep::ptx

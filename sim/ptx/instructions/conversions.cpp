@@ -171,16 +171,72 @@ void float_to_any(Statement& statement, Operand result, Type to, Operand source,
   }
 }
 
-void decode_conversion(Statement& statement) {
-  const Type to = statement.take_type(), from = statement.take_type();
-  if (to.is_pair) return to_pair(statement, to, from);
+// tf32 is an f32 whose 13 lowest bits are zero.
+struct Tf32Form {
+  enum class Rounding : u8 { nearest_even, zero, nearest_away } rounding;
+  bool stays_finite, is_rectified;
+};
+
+u32 round_to_tf32(u32 bits, Tf32Form form) {
+  constexpr u32 sign = 0x80000000, infinity = 0x7f800000, unit = 1 << 13;
+  if ((bits & ~sign) > infinity) return f32_nan & -unit;
+  if ((bits & sign) != 0 && form.is_rectified) return 0;
+  const u32 nudges[] = {unit / 2 - 1 + bits / unit % 2, 0, unit / 2};
+  const u32 magnitude = ((bits & ~sign) + nudges[static_cast<int>(form.rounding)]) & -unit;
+  return (bits & sign) | std::min(magnitude, form.stays_finite ? infinity - unit : infinity);
+}
+
+void to_tf32(Statement& statement) {
+  const int rounding = statement.take_one_of({"rn", "rz", "rna"});
+  statement.require(rounding >= 0 && statement.take("f32"));
   statement.require_arguments(2);
-  statement.require(!from.is_pair && from.kind != Type::Kind::predicate);
+  const Tf32Form form{static_cast<Tf32Form::Rounding>(rounding), statement.take("satfinite"),
+                      statement.take("relu")};
+  statement.emit(
+      handler_for<u32>([](u32 a, u32 mode) { return round_to_tf32(a, from_mode<Tf32Form>(mode)); }),
+      {statement.target(statement.arguments[0]), statement.value(statement.arguments[1], Type::Kind::f32)},
+      to_mode(form));
+}
+
+// cvt.pack shifts two clamped integers into its third source from below. Those of 16 bits need no third.
+void pack_integers(Statement& statement) {
+  const int type = statement.take_one_of({"u2", "s2", "u4", "s4", "u8", "s8", "u16", "s16"});
+  statement.require(type >= 0 && statement.take("sat") && statement.take("s32"));
+  if (!statement.take("b32")) statement.arguments.push_back({.kind = Argument::Kind::literal});
+  compute<s32, s32, u32>(
+      statement,
+      [](s32 high, s32 low, u64 word, u32 mode) {
+        const auto range = from_mode<IntegerRange>(mode);
+        for (const __int128 value : {high, low})
+          word = word << range.bits | (static_cast<u64>(std::clamp(value, range.least(), range.most())) &
+                                       ((1U << range.bits) - 1));
+        return word;
+      },
+      to_mode(IntegerRange{static_cast<u8>(2 << type / 2), type % 2 == 1}));
+}
+
+// An integer that is brought into [0, 1] is one of the two, which any float holds exactly.
+Operand limit_to_one(Statement& statement, Operand source, Type type) {
+  const Operand limited = statement.temporary();
+  statement.emit(handler_for<s64>([](s64 a, u32 is_signed) { return is_signed != 0 ? a > 0 : a != 0; }),
+                 {limited, extend(statement, statement.temporary(), source, type)}, type.is_signed() ? 1 : 0);
+  return limited.read();
+}
+
+void decode_conversion(Statement& statement) {
+  if (statement.take("pack")) return pack_integers(statement);
+  if (statement.take("tf32")) return to_tf32(statement);
+  const Type to = statement.take_type(), from = statement.take_type();
+  if (to.is_pair && !to.is_integer() && !from.is_integer()) return to_pair(statement, to, from);
+  statement.require_arguments(2);
+  statement.require(!to.is_pair && !from.is_pair && to.bits <= 64 && from.bits <= 64 &&
+                    from.kind != Type::Kind::predicate);
   const Operand result = statement.target(statement.arguments[0]),
                 source = statement.value(statement.arguments[1], from.kind);
   if (!from.is_integer()) return float_to_any(statement, result, to, source, from);
-  to.is_integer() ? integer_to_integer(statement, result, to, source, from)
-                  : integer_to_float(statement, result, to, source, from);
+  if (to.is_integer()) return integer_to_integer(statement, result, to, source, from);
+  integer_to_float(statement, result, to,
+                   statement.take("sat") ? limit_to_one(statement, source, from) : source, from);
 }
 
 }  // namespace

@@ -1,5 +1,9 @@
 #include "ptx/families.h"
 
+#include <algorithm>
+
+#include "vocabulary/text.h"
+
 namespace lockstep::ptx {
 namespace {
 
@@ -20,12 +24,28 @@ Families all_families() {
     families[opcode] = decode_arithmetic;
   for (const auto add :
        {add_atomics, add_barriers, add_bit_instructions, add_comparisons, add_control_flow, add_conversions,
-        add_memory_instructions, add_moves, add_multimem, add_warp_instructions})
+        add_memory_instructions, add_moves, add_multimem, add_video_instructions, add_warp_instructions})
     add(families);
   return families;
 }
 
+// An instruction's kind is that of the first row which has its opcode or one of its modifiers.
+constexpr std::pair<std::string_view, std::string_view> refused_kinds[] = {
+    {"tensor-core", "mma wmma wgmma tcgen05 ldmatrix stmatrix movmatrix"},
+    {"TMA", "bulk tensormap cp_fenceproxy tensormap::generic"},
+    {"texture", "tex tld4 txq istypep"},
+    {"surface", "suld sust sured suq"},
+    {"cluster", "cluster mapa getctarank clusterlaunchcontrol mbarrier::complete_tx::bytes"}};
+
 }  // namespace
+
+std::string_view refused_kind_of(std::string_view whole_opcode) {
+  const std::vector<std::string_view> words = split(whole_opcode, '.');
+  for (const auto& [kind, marks] : refused_kinds) {
+    if (std::ranges::find_first_of(words, split(marks, ' ')) != words.end()) return kind;
+  }
+  return {};
+}
 
 Family family_of(std::string_view opcode) {
   static const Families& families = *new Families(all_families());

@@ -9,6 +9,7 @@ struct FloatForm {
   std::size_t sources;
   Handler handler;
   bool rounds = false;
+  u32 mode = 0;
 };
 
 template <class Float>
@@ -25,6 +26,30 @@ FloatForm approximate_form(Statement& statement) {
   return {1, handler_for<float>([](float a, u32) { return std::tanh(a); })};
 }
 
+// rcp and rsqrt with .approx.ftz.f64 read and write only the upper 32 bits, as a seed for Newton's method.
+double coarse_reciprocal(double value, bool of_root) {
+  const auto upper_word = [](double a) {
+    const u64 kept = std::fpclassify(a) == FP_SUBNORMAL ? 0x80000000 : 0xffffffff;
+    return from_bits<double>(to_bits(a) & kept << 32);
+  };
+  const double result = 1 / (of_root ? std::sqrt(upper_word(value)) : upper_word(value));
+  return std::isnan(result) ? from_bits<double>(u64{f32_nan} << 32) : upper_word(result);
+}
+
+template <class F>
+FloatForm extreme_form(Statement& statement) {
+  const ExtremeForm form = take_extreme_form(statement);
+  if (form.keeps_nan || form.xors_signs) {
+    return {.sources = 2,
+            .handler = handler_for<F, F>([](F a, F b, u32 mode) {
+              return static_cast<F>(extreme(a, b, from_mode<ExtremeForm>(mode)));
+            }),
+            .mode = to_mode(form)};
+  }
+  return {2, form.greatest ? handler_for<F, F>([](F a, F b) { return extreme(a, b, true); })
+                           : handler_for<F, F>([](F a, F b) { return extreme(a, b, false); })};
+}
+
 template <class F>
 FloatForm float_form(Statement& statement) {
   constexpr u64 sign = u64{1} << (bits_in<F> - 1);
@@ -38,19 +63,14 @@ FloatForm float_form(Statement& statement) {
   if (opcode == "neg") return {1, handler_for<u64>([](u64 a) { return a ^ sign; })};
   if (opcode == "copysign")
     return {2, handler_for<u64, u64>([](u64 a, u64 b) { return (a & sign) | (b & ~sign); })};
-  if (opcode == "min" || opcode == "max") {
-    if (statement.take("NaN")) {
-      return {2, opcode == "min" ? handler_for<F, F>([](F a, F b, u32) {
-                return std::isunordered(a, b) ? a + b : extreme(a, b, false);
-              })
-                                 : handler_for<F, F>([](F a, F b, u32) {
-                                     return std::isunordered(a, b) ? a + b : extreme(a, b, true);
-                                   })};
-    }
-    return {2, opcode == "min" ? handler_for<F, F>([](F a, F b) { return extreme(a, b, false); })
-                               : handler_for<F, F>([](F a, F b) { return extreme(a, b, true); })};
-  }
+  if (opcode == "min" || opcode == "max") return extreme_form<F>(statement);
   const bool is_approximate = statement.take("approx");
+  if (std::is_same_v<F, double> && is_approximate && statement.take("ftz")) {
+    return {.sources = 1,
+            .handler =
+                handler_for<double>([](double a, u32 of_root) { return coarse_reciprocal(a, of_root != 0); }),
+            .mode = opcode == "rsqrt" ? 1U : 0U};
+  }
   if (opcode == "div" && is_approximate) {  // By the reciprocal, which is 0 for a divisor above 2^126.
     return {2, handler_for<F, F>([](F a, F b, u32) {
               return std::abs(b) > F{0x1p126} ? a * std::copysign(F{0}, b) : a / b;
@@ -86,7 +106,7 @@ void decode_float(Statement& statement, Type type) {
   const Rounding rounding =
       form.rounds ? take_rounding(statement).value_or(Rounding::nearest) : Rounding::nearest;
   const bool is_f32 = type.kind == Type::Kind::f32;
-  const bool flushes = (is_f32 || !form.rounds) && statement.take("ftz") && is_f32;
+  const bool flushes = statement.take("ftz") && is_f32;
   const bool saturates = is_f32 && statement.take("sat");
   statement.require_arguments(form.sources + 1);
   const Operand result = statement.target(statement.arguments[0]);
@@ -95,7 +115,7 @@ void decode_float(Statement& statement, Type type) {
     const Operand source = statement.value(statement.arguments[i], type.kind);
     operands.push_back(flushes ? flush_subnormal(statement, statement.temporary(), source) : source);
   }
-  round_as(statement.emit(form.handler, operands), rounding);
+  round_as(statement.emit(form.handler, operands, form.mode), rounding);
   Operand value = operands[0].read();
   if (flushes) value = flush_subnormal(statement, saturates ? statement.temporary() : result, value);
   if (saturates) saturate(statement, result, value, type);

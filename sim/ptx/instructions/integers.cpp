@@ -11,7 +11,13 @@ using Widest =
 
 constexpr auto sum_of = [](u64 a, u64 b) { return a + b; };
 
-s32 clamped(s64 value) { return static_cast<s32>(std::clamp<s64>(value, INT32_MIN, INT32_MAX)); }
+constexpr auto saturated_sum = [](s64 a, s64 b, u32 subtracts) {
+  return std::clamp<s64>(subtracts != 0 ? a - b : a + b, INT32_MIN, INT32_MAX);
+};
+
+bool take_saturation(Statement& statement, Type type) {
+  return type.is_signed() && type.bits == 32 && statement.take("sat");
+}
 
 // Operands: the result, two values, and the carry in and out. A subtraction adds the complement, so its carry
 // means "no borrow". nvcc's 128-bit division leans on that, by following a `sub.cc` with an `addc`.
@@ -49,11 +55,7 @@ void decode_sum(Statement& statement, Type type) {
     return emit_with_carry(statement, type, statement.value(statement.arguments[1]),
                            statement.value(statement.arguments[2]), sets_carry);
   }
-  if (type.is_signed() && type.bits == 32 && statement.take("sat")) {
-    return compute<s32, s32>(
-        statement, [](s64 a, s64 b, u32 minus) { return clamped(minus != 0 ? a - b : a + b); },
-        subtracts ? 1 : 0);
-  }
+  if (take_saturation(statement, type)) return compute<s32, s32>(statement, saturated_sum, subtracts ? 1 : 0);
   subtracts ? compute<u64, u64>(statement, [](u64 a, u64 b) { return a - b; })
             : compute<u64, u64>(statement, sum_of);
 }
@@ -92,7 +94,9 @@ void decode_product(Statement& statement, Type type) {
   statement.emit(multiply, {product, statement.value(arguments[1]), statement.value(arguments[2])}, half);
   if (sets_carry || statement.opcode == "madc")
     return emit_with_carry(statement, type, product.read(), addend, sets_carry);
-  statement.emit(handler_for<u64, u64>(sum_of), {statement.target(arguments[0]), product.read(), addend});
+  statement.emit(
+      take_saturation(statement, type) ? handler_for<s32, s32>(saturated_sum) : handler_for<u64, u64>(sum_of),
+      {statement.target(arguments[0]), product.read(), addend});
 }
 
 // dp4a takes four bytes of each source. dp2a takes two halves of the first, and two bytes of the second.
@@ -117,6 +121,35 @@ void decode_dot_product(Statement& statement, Type first) {
       },
       (first.is_signed() ? first_is_signed : 0U) | (second.is_signed() ? second_is_signed : 0U) |
           (statement.opcode == "dp2a" ? has_halves : 0U) | (part == 1 ? takes_high_bytes : 0U));
+}
+
+// add, min and max of two halves of a word at once; and min and max with .relu, which gives 0 for less.
+struct PackedForm {
+  bool adds, greatest, is_rectified;
+};
+
+template <class Part>
+u32 compute_parts(u32 first, u32 second, PackedForm form) {
+  u32 word = 0;
+  for (u32 shift = 0; shift < 32; shift += bits_in<Part>) {
+    const s64 a = static_cast<Part>(first >> shift), b = static_cast<Part>(second >> shift);
+    const s64 result = form.adds ? a + b : form.greatest ? std::max(a, b) : std::min(a, b);
+    if (result > 0 || !form.is_rectified)
+      word |= u32{static_cast<std::make_unsigned_t<Part>>(result)} << shift;
+  }
+  return word;
+}
+
+void decode_packed(Statement& statement, Type type, bool is_rectified) {
+  const PackedForm form{statement.opcode == "add", statement.opcode == "max", is_rectified};
+  statement.require(type.bits == 32 && (form.adds || form.greatest || statement.opcode == "min"));
+  const auto of_parts = [&]<class Part>(Part) {
+    compute<u32, u32>(
+        statement,
+        [](u32 a, u32 b, u32 mode) { return compute_parts<Part>(a, b, from_mode<PackedForm>(mode)); },
+        to_mode(form));
+  };
+  !type.is_pair ? of_parts(s32{}) : type.is_signed() ? of_parts(s16{}) : of_parts(u16{});
 }
 
 // PTX leaves a division by zero unspecified. Here it gives all ones.
@@ -150,7 +183,9 @@ void decode_typed(Statement& statement) {
 
 void decode_integer(Statement& statement, Type type) {
   const std::string_view opcode = statement.opcode;
-  statement.require(type.bits >= 16);
+  statement.require(type.bits >= 16 && type.bits <= 64);
+  const bool is_rectified = type.is_signed() && statement.take("relu");
+  if (type.is_pair || is_rectified) return decode_packed(statement, type, is_rectified);
   if (opcode.starts_with("add") || opcode.starts_with("sub")) return decode_sum(statement, type);
   if (opcode.starts_with("mul") || opcode.starts_with("mad")) return decode_product(statement, type);
   if (opcode.starts_with("dp")) return decode_dot_product(statement, type);

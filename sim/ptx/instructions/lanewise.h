@@ -53,6 +53,22 @@ u64 to_bits(T value) {
     return static_cast<u64>(value);  // NOLINT(bugprone-signed-char-misuse)
 }
 
+// A small struct as an instruction's mode.
+template <class Form>
+u32 to_mode(Form form) {
+  static_assert(sizeof form <= sizeof(u32));
+  u32 mode = 0;
+  std::memcpy(&mode, &form, sizeof form);
+  return mode;
+}
+
+template <class Form>
+Form from_mode(u32 mode) {
+  Form form;
+  std::memcpy(static_cast<void*>(&form), &mode, sizeof form);
+  return form;
+}
+
 template <class Action>
 [[gnu::always_inline]] inline void each(Lanes lanes, Action action) {
   if (lanes != all_lanes) return for_each_lane(lanes, action);
@@ -128,6 +144,21 @@ Handler handler_for(Operation /*operation*/) {
     return lanewise_with_mode<Operation, Sources...>;
 }
 
+template <class Test, class Source>
+void test_lanes(Group& group, const Instruction& it, Lanes lanes) {
+  Lanes holds = 0;
+  for_each_lane(lanes, [&](int lane) {
+    holds |= Lanes{Test()(from_bits<Source>(group.in(it, 1)[lane]), it.mode)} << lane;
+  });
+  group.set_predicate(it, 0, lanes, holds);
+}
+
+// The handler that sets a predicate to what a lambda says of one source and the mode.
+template <class Source, class Test>
+Handler test_for(Test /*test*/) {
+  return test_lanes<Test, Source>;
+}
+
 // Emits a statement whose arguments are a register and then `sources` values.
 inline void compute(Statement& statement, std::size_t sources, Handler handler, u32 mode = 0) {
   statement.require_arguments(sources + 1);
@@ -144,7 +175,7 @@ void compute(Statement& statement, Operation operation, u32 mode = 0) {
 // Calls `choose` with a value of the C++ type that stands for an integer type of 16 bits or more.
 template <class Choose>
 auto with_integer(const Statement& statement, Type type, Choose choose) {
-  statement.require(type.is_integer() && type.bits >= 16);
+  statement.require(type.is_integer() && !type.is_pair && type.bits >= 16 && type.bits <= 64);
   if (type.is_signed())
     return type.bits == 16 ? choose(s16{}) : type.bits == 32 ? choose(s32{}) : choose(s64{});
   return type.bits == 16 ? choose(u16{}) : type.bits == 32 ? choose(u32{}) : choose(u64{});

@@ -82,10 +82,55 @@ void note_awaited_rank(Group& group, const Instruction& it, Lanes lanes) {
   group.awaited_rank = static_cast<int>(group.in(it, 0)[std::countr_zero(lanes)]);
 }
 
+std::vector<Operand> values_of(Statement& statement, std::span<const Argument> items,
+                               Type::Kind kind = Type::Kind::bits) {
+  std::vector<Operand> values;
+  values.reserve(items.size());
+  for (const Argument& item : items) values.push_back(statement.value(item, kind));
+  return values;
+}
+
+// Packs if it is the whole that is written, and otherwise unpacks.
+void emit_packing(Statement& statement, std::vector<Operand> parts, Operand whole, int bits) {
+  const std::size_t count = parts.size();
+  statement.require(count == 2 || count == 4);
+  parts.push_back(whole);
+  statement.emit(whole.is_written ? (count == 2 ? pack<2> : pack<4>) : (count == 2 ? unpack<2> : unpack<4>),
+                 parts, bits / count);
+}
+
+// Through temporaries, since a result may also be one of the sources.
+void copy_values(Statement& statement, std::span<const Argument> results, std::vector<Operand> sources) {
+  for (Operand& source : sources) source = copy_value(statement, statement.temporary(), source);
+  for (std::size_t i = 0; i < results.size(); ++i)
+    copy_value(statement, statement.target(results[i]), sources[i]);
+}
+
+// Between vectors. A register of 128 bits is one of two elements, so it may meet one of four.
+void move_vector(Statement& statement, std::span<const Argument> to, std::span<const Argument> from,
+                 Type type) {
+  const std::vector<Operand> sources = values_of(statement, from, type.kind);
+  if (to.size() == from.size()) return copy_values(statement, to, sources);
+  statement.require(type.bits == 128 && std::min(to.size(), from.size()) == 2 &&
+                    std::max(to.size(), from.size()) == 4);
+  for (std::size_t half = 0; half < 2; ++half) {
+    if (to.size() == 2) {
+      emit_packing(statement, {sources[2 * half], sources[2 * half + 1]}, statement.target(to[half]), 64);
+    } else {
+      emit_packing(statement, {statement.target(to[2 * half]), statement.target(to[2 * half + 1])},
+                   sources[half], 64);
+    }
+  }
+}
+
 void decode_move(Statement& statement) {
   const Type type = statement.take_type();
   statement.require_arguments(2);
   const Argument &to = statement.arguments[0], &from = statement.arguments[1];
+  if (statement.take_one_of({"v2", "v4"}) >= 0 || type.bits == 128) {
+    statement.require(!to.items.empty());
+    return move_vector(statement, to.items, from.items, type);
+  }
   if (type.kind == Type::Kind::predicate) {
     const Operand source = statement.predicate(from);
     combine_predicates(statement, statement.predicate_target(to), source, source, Logic::first);
@@ -99,15 +144,14 @@ void decode_move(Statement& statement) {
     copy_value(statement, statement.target(to), source);
     return;
   }
-  const std::vector<Argument>& parts = unpacks ? to.items : from.items;
-  statement.require(parts.size() == 2 || parts.size() == 4);
-  std::vector<Operand> operands;
-  operands.reserve(parts.size() + 1);
-  for (const Argument& part : parts)
-    operands.push_back(unpacks ? statement.target(part) : statement.value(part));
-  operands.push_back(unpacks ? statement.value(from) : statement.target(to));
-  statement.emit(parts.size() == 2 ? (unpacks ? unpack<2> : pack<2>) : (unpacks ? unpack<4> : pack<4>),
-                 operands, type.bits / parts.size());
+  if (!unpacks) {
+    emit_packing(statement, values_of(statement, from.items), statement.target(to), type.bits);
+    return;
+  }
+  std::vector<Operand> parts;
+  parts.reserve(to.items.size());
+  for (const Argument& part : to.items) parts.push_back(statement.target(part));
+  emit_packing(statement, parts, statement.value(from), type.bits);
 }
 
 void decode_address_conversion(Statement& statement) {

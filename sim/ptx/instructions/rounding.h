@@ -35,4 +35,23 @@ Float extreme(Float a, Float b, bool greatest) {
   return (a == b ? std::signbit(a) : a < b) == greatest ? b : a;
 }
 
+// What min and max may do besides.
+struct ExtremeForm {
+  bool greatest : 1;
+  bool keeps_nan : 1;
+  bool xors_signs : 1;  // It compares magnitudes, and its result has the sign of the sources' product.
+};
+
+inline ExtremeForm take_extreme_form(Statement& statement) {
+  return {statement.opcode == "max", statement.take("NaN"),
+          statement.take("xorsign") && statement.take("abs")};
+}
+
+inline double extreme(double a, double b, ExtremeForm form) {
+  if (form.keeps_nan && std::isunordered(a, b)) return NAN;
+  if (!form.xors_signs) return extreme<double>(a, b, form.greatest);
+  const auto magnitude = extreme<double>(std::abs(a), std::abs(b), form.greatest);
+  return std::signbit(a) != std::signbit(b) ? -magnitude : magnitude;
+}
+
 }  // namespace lockstep::ptx

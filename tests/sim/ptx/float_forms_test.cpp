@@ -96,6 +96,21 @@ class FloatForms : public Forms {
     compare("num", [](F a, F b) { return !std::isnan(a) && !std::isnan(b); });
   }
 
+  template <class F>
+  void check_classes() {
+    const auto is_subnormal = [](F a) { return a != 0 && std::fabs(a) < std::numeric_limits<F>::min(); };
+    const std::pair<std::string, std::function<bool(F)>> classes[] = {
+        {"finite", [](F a) { return std::isfinite(a); }},
+        {"infinite", [](F a) { return std::isinf(a); }},
+        {"number", [](F a) { return !std::isnan(a); }},
+        {"notanumber", [](F a) { return std::isnan(a); }},
+        {"normal", [&](F a) { return std::isfinite(a) && !is_subnormal(a); }},
+        {"subnormal", is_subnormal}};
+    for (const auto& it : classes)
+      check(fmt::format("testp.{0}.f{1} dp, a{1}", it.first, 8 * sizeof(F)), float_samples<F>(),
+            [&](auto x) { return it.second(as<F>(x.a)); });
+  }
+
   template <class F, class Integer>
   void check_conversions() {
     using Limits = std::numeric_limits<Integer>;
@@ -163,9 +178,57 @@ TEST_P(FloatForms, Modifiers) {
         [&](auto x) { return flush(f32(x.a)) == flush(f32(x.b)); });
 }
 
+TEST_P(FloatForms, ExtremesOfMagnitudes) {
+  const auto sign = [](float a, float b) { return std::copysign(1.0F, a) * std::copysign(1.0F, b); };
+  check_rounded<float>("min.xorsign.abs.f32 d32, a32, b32", [&](float a, float b, float) {
+    return sign(a, b) * std::fmin(std::fabs(a), std::fabs(b));
+  });
+  check_rounded<float>("max.NaN.xorsign.abs.f32 d32, a32, b32", [&](float a, float b, float) {
+    return std::isnan(a) || std::isnan(b) ? NAN : sign(a, b) * std::max(std::fabs(a), std::fabs(b));
+  });
+}
+
 TEST_P(FloatForms, Comparisons) {
   check_comparisons<float>();
   check_comparisons<double>();
+  check_classes<float>();
+  check_classes<double>();
+  check("slct.b32.f32 d32, b32, c32, a32", float_samples<float>(),
+        [](auto x) { return f32(x.a) >= 0 ? x.b : x.c; });
+  check("slct.ftz.f32.f32 d32, 1.5, c32, a32", float_samples<float>(),
+        [](auto x) { return f32(x.a) > -std::numeric_limits<float>::min() ? bits_of(1.5F) : x.c; });
+}
+
+TEST_P(FloatForms, ConversionsToTf32) {
+  Samples samples = float_samples<float>();
+  std::erase_if(samples, [](const Operands& x) { return std::isnan(f32(x.a)); });
+  for (const std::uint64_t tie : {0x3f801000U, 0x3f803000U, 0xbf801000U, 0x1000U, 0x7f7ff000U})
+    samples.push_back({tie});
+  const auto rounded = [](const Operands& x, double (*to_whole)(double)) {
+    const double unit = std::ldexp(1.0, std::clamp(std::ilogb(f32(x.a)), -126, 127) - 10);
+    return static_cast<float>(to_whole(f32(x.a) / unit) * unit);
+  };
+  check("cvt.rna.tf32.f32 d32, a32", samples, [&](auto x) { return bits_of(rounded(x, std::round)); });
+  check("cvt.rn.tf32.f32 d32, a32", samples, [&](auto x) { return bits_of(rounded(x, std::nearbyint)); });
+  check("cvt.rz.relu.tf32.f32 d32, a32", samples,
+        [&](auto x) { return bits_of(std::max(0.0F, rounded(x, std::trunc))); });
+  check("cvt.rna.satfinite.tf32.f32 d32, a32", samples,
+        [&](auto x) { return bits_of(std::clamp(rounded(x, std::round), -0x1.ffcp127F, 0x1.ffcp127F)); });
+}
+
+// They have 20 bits of fraction, of which the last few may be wrong.
+TEST_P(FloatForms, CoarseReciprocals) {
+  const auto flush = [](double a) { return std::fpclassify(a) == FP_SUBNORMAL ? a * 0 : a; };
+  const auto is_near = [](std::uint64_t got, std::uint64_t wanted) {
+    if (std::isnan(f64(wanted))) return std::isnan(f64(got));
+    return got << 32 == 0 && (got == wanted || std::fabs(f64(got) / f64(wanted) - 1) < 0x1p-18);
+  };
+  check(
+      "rcp.approx.ftz.f64 d64, a64", float_samples<double>(),
+      [&](auto x) { return bits_of(flush(1 / flush(f64(x.a)))); }, is_near);
+  check(
+      "rsqrt.approx.ftz.f64 d64, a64", float_samples<double>(),
+      [&](auto x) { return bits_of(1 / std::sqrt(flush(f64(x.a)))); }, is_near);
 }
 
 TEST_P(FloatForms, Conversions) {

@@ -35,6 +35,38 @@ inline Samples samples_of(const std::vector<std::uint64_t>& edges,
   return samples;
 }
 
+using Whole = __int128;
+
+struct IntegerType {
+  Whole of(std::uint64_t raw) const {
+    const Whole value = raw & ((Whole{1} << bits) - 1);
+    return is_signed && value >> (bits - 1) != 0 ? value - (Whole{1} << bits) : value;
+  }
+  Whole least() const { return is_signed ? -(Whole{1} << (bits - 1)) : 0; }
+  Whole most() const { return least() + (Whole{1} << bits) - 1; }
+  Whole clamp(Whole value) const { return std::clamp(value, least(), most()); }
+  std::string name() const { return fmt::format("{}{}", is_signed ? 's' : 'u', bits); }
+
+  // "add" becomes "add.s32 d32, a32, b32".
+  std::string form(const std::string& opcode, std::string_view sources = "ab") const {
+    std::string text = fmt::format("{}.{} d{}", opcode, name(), bits);
+    for (const char source : sources) text += fmt::format(", {}{}", source, bits);
+    return text;
+  }
+
+  int bits;
+  bool is_signed;
+};
+
+inline const Samples& integer_samples() {
+  static const Samples samples =
+      samples_of({0,          1,          2,          7,         15,         16,    31,     32,     33,
+                  63,         64,         65,         0x7f,      0x80,       0xff,  0x7fff, 0x8000, 0xffff,
+                  0x7fffffff, 0x80000000, 0xffffffff, INT64_MAX, 1ULL << 63, ~1ULL, ~0ULL},
+                 [](std::mt19937_64& random) { return random() >> random() % 64; });
+  return samples;
+}
+
 class Forms : public KernelTest {
  protected:
   using Oracle = std::function<std::uint64_t(const Operands&)>;

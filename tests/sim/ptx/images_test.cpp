@@ -119,11 +119,16 @@ TEST(BadImages, OneWithoutPtxGetsTheFlagThatAddsIt) {
 
 TEST(BadImages, WhatIsNotEmulatedIsNamedOnlyWhenItIsReached) {
   EXPECT_THAT(ptx::inspect_image(sample("everything.ptx")), testing::ElementsAre(HasSubstr("mma.sync")));
-  for (const auto& [body, what] : {std::pair("tex.1d.v4.s32.s32 {r, r, r, r}, [rd, {r}];",
-                                             "the PTX instruction tex.1d.v4.s32.s32 is not emulated"),
-                                   {"add.novel.s32 r, r, r;", "add.novel.s32"},
-                                   {"mov.u32 r, %envreg1;", "%envreg1"},
-                                   {"call absent;", "the function absent"}}) {
+  for (const auto& [body, what] :
+       {std::pair("tex.1d.v4.s32.s32 {r, r, r, r}, [rd, {r}];",
+                  "tex.1d.v4.s32.s32 is a texture instruction, which is not emulated"),
+        {"suq.width.b32 r, [rd];", "suq.width.b32 is a surface instruction"},
+        {"movmatrix.sync.aligned.m8n8.trans.b16 r, r;", "is a tensor-core instruction"},
+        {"cp.async.bulk.commit_group;", "cp.async.bulk.commit_group is a TMA instruction"},
+        {"barrier.cluster.arrive;", "barrier.cluster.arrive is a cluster instruction"},
+        {"add.novel.s32 r, r, r;", "add.novel.s32"},
+        {"mov.u32 r, %envreg1;", "%envreg1"},
+        {"call absent;", "the function absent"}}) {
     EXPECT_THAT(error_of_body(body, ErrorCode::unavailable),
                 AllOf(HasSubstr(what), HasSubstr("thread 0 of k, at line 7 of the PTX")));
   }
@@ -135,6 +140,8 @@ TEST(BadImages, DamagedTextIsNamedWithItsLine) {
                                   {"add.s32 p, r, r;", "needs a register"},
                                   {"add.s32 r, r r;", "expected \";\""},
                                   {"mov.u32 r, 0xfg;", "expected a number"},
+                                  {"mov.u32 r, 1 / (2 - 2);", "divides by zero"},
+                                  {".reg .v2 .b32 v; mov.b32 r, v.z;", "one of a vector's 2 elements"},
                                   {"ld.u32 r, rd;", "an address in brackets"},
                                   {".local .b8 x[999999];", "at most 512"},
                                   {"/* r", "a comment has no end"}}) {

@@ -4,39 +4,8 @@
 namespace lockstep::test {
 namespace {
 
-using Whole = __int128;
-
-struct IntegerType {
-  Whole of(std::uint64_t raw) const {
-    const Whole value = raw & ((Whole{1} << bits) - 1);
-    return is_signed && value >> (bits - 1) != 0 ? value - (Whole{1} << bits) : value;
-  }
-  Whole least() const { return is_signed ? -(Whole{1} << (bits - 1)) : 0; }
-  Whole most() const { return least() + (Whole{1} << bits) - 1; }
-  std::string name() const { return fmt::format("{}{}", is_signed ? 's' : 'u', bits); }
-
-  // "add" becomes "add.s32 d32, a32, b32".
-  std::string form(const std::string& opcode, std::string_view sources = "ab") const {
-    std::string text = fmt::format("{}.{} d{}", opcode, name(), bits);
-    for (const char source : sources) text += fmt::format(", {}{}", source, bits);
-    return text;
-  }
-
-  int bits;
-  bool is_signed;
-};
-
 constexpr IntegerType integer_types[] = {{16, false}, {16, true},  {32, false},
                                          {32, true},  {64, false}, {64, true}};
-
-const Samples& integer_samples() {
-  static const Samples samples =
-      samples_of({0,          1,          2,          7,         15,         16,    31,     32,     33,
-                  63,         64,         65,         0x7f,      0x80,       0xff,  0x7fff, 0x8000, 0xffff,
-                  0x7fffffff, 0x80000000, 0xffffffff, INT64_MAX, 1ULL << 63, ~1ULL, ~0ULL},
-                 [](std::mt19937_64& random) { return random() >> random() % 64; });
-  return samples;
-}
 
 bool bit_at(std::uint64_t word, int place) { return (word >> place & 1) != 0; }
 
@@ -112,6 +81,114 @@ TEST_P(IntegerForms, SpecialArithmetic) {
   check("add.cc.u64 t64, a64, b64; subc.u64 d64, 0, 0", [](auto x) { return x.a + x.b < x.a ? 0 : -1; });
   check("mad.lo.cc.u64 t64, a64, b64, c64; madc.hi.u64 d64, a64, b64, 0",
         [](auto x) { return (static_cast<unsigned __int128>(x.a) * x.b + x.c) >> 64; });
+}
+
+TEST_P(IntegerForms, SaturatedProducts) {
+  const IntegerType s32{32, true}, s24{24, true};
+  check(s32.form("mad.hi.sat", "abc"),
+        [&](auto x) { return s32.clamp((s32.of(x.a) * s32.of(x.b) >> 32) + s32.of(x.c)); });
+  check(s32.form("mad24.hi.sat", "abc"),
+        [&](auto x) { return s32.clamp((s24.of(x.a) * s24.of(x.b) >> 16) + s32.of(x.c)); });
+}
+
+TEST_P(IntegerForms, PackedHalvesAndRectifiers) {
+  for (const IntegerType& t : {IntegerType{16, false}, {16, true}}) {
+    const auto each_half = [&](const std::string& opcode, const std::function<Whole(Whole, Whole)>& oracle) {
+      check(opcode + "." + t.name() + "x2 d32, a32, b32", [&](auto x) {
+        return (oracle(t.of(x.a), t.of(x.b)) & 0xffff) + oracle(t.of(x.a >> 16), t.of(x.b >> 16)) * 0x10000;
+      });
+    };
+    each_half("add", std::plus());
+    each_half("min", [](Whole a, Whole b) { return std::min(a, b); });
+    each_half("max", [](Whole a, Whole b) { return std::max(a, b); });
+    if (!t.is_signed) continue;
+    each_half("min.relu", [](Whole a, Whole b) { return a < 0 || b < 0 ? 0 : std::min(a, b); });
+    each_half("max.relu", [](Whole a, Whole b) { return std::max({a, b, Whole{0}}); });
+  }
+  const IntegerType s32{32, true};
+  check(s32.form("min.relu"), [&](auto x) { return std::max<Whole>(std::min(s32.of(x.a), s32.of(x.b)), 0); });
+  check(s32.form("max.relu"), [&](auto x) { return std::max({s32.of(x.a), s32.of(x.b), Whole{0}}); });
+}
+
+TEST_P(IntegerForms, NamedPermutations) {
+  // Which of the eight bytes goes to each place, for each choice.
+  const std::pair<std::string, int (*)(int, int)> modes[] = {
+      {"f4e", [](int place, int choice) { return choice + place; }},
+      {"b4e", [](int place, int choice) { return (choice - place + 8) % 8; }},
+      {"rc8", [](int, int choice) { return choice; }},
+      {"ecl", [](int place, int choice) { return std::max(place, choice); }},
+      {"ecr", [](int place, int choice) { return std::min(place, choice); }},
+      {"rc16", [](int place, int choice) { return choice % 2 * 2 + place % 2; }}};
+  for (const auto& mode : modes) {
+    check("prmt.b32." + mode.first + " d32, a32, b32, c32", [&](auto x) {
+      return from_each_bit(32, [&](int i) {
+        const int byte = mode.second(i / 8, x.c % 4);
+        return bit_at(byte < 4 ? x.a : x.b, byte % 4 * 8 + i % 8);
+      });
+    });
+  }
+}
+
+TEST_P(IntegerForms, SearchesAndTestsOfBits) {
+  check("and.b32 b32, b32, 31; and.b32 c32, c32, 15; sub.s32 c32, c32, 8; fns.b32 d32, a32, b32, c32",
+        [](auto x) {
+          const int base = x.b % 32, offset = static_cast<int>(x.c % 16) - 8;
+          std::vector<int> found;
+          for (int i = offset < 0 ? 0 : base; i <= (offset > 0 ? 31 : base); ++i) {
+            if (bit_at(x.a, i)) found.insert(offset < 0 ? found.begin() : found.end(), i);
+          }
+          const int wanted = std::max(std::abs(offset), 1);
+          return std::ssize(found) < wanted ? -1 : found[wanted - 1];
+        });
+  const auto common = [](const Operands& x) { return static_cast<std::uint32_t>(x.a & x.b); };
+  check("lop3.or.b32 d32|tp, a32, b32, c32, 0xc0, cp", common);
+  check("lop3.or.b32 _|dp, a32, b32, c32, 0xc0, cp",
+        [&](auto x) { return common(x) != 0 || bit_at(x.c, 0); });
+  check("lop3.and.b32 a32|dp, a32, b32, c32, 0xc0, !cp",
+        [&](auto x) { return common(x) != 0 && !bit_at(x.c, 0); });
+  check("slct.b64.s32 d64, a64, b64, c32", [](auto x) { return bit_at(x.c, 31) ? x.b : x.a; });
+}
+
+TEST_P(IntegerForms, PackingConversions) {
+  const IntegerType s32{32, true};
+  for (const int bits : {2, 4, 8, 16}) {
+    for (const IntegerType& t : {IntegerType{bits, false}, {bits, true}}) {
+      check("cvt.pack.sat." + t.name() + (bits == 16 ? ".s32 d32, a32, b32" : ".s32.b32 d32, a32, b32, c32"),
+            [&](auto x) {
+              return from_each_bit(32, [&](int i) {
+                return i >= 2 * bits ? bit_at(x.c, i - 2 * bits)
+                                     : bit_at(t.clamp(s32.of(i < bits ? x.b : x.a)), i % bits);
+              });
+            });
+    }
+  }
+  check("cvt.rn.sat.f32.s32 d32, a32", [&](auto x) { return bits_of(s32.of(x.a) > 0 ? 1.0F : 0.0F); });
+  check("cvt.rn.sat.f64.u64 d64, a64", [](auto x) { return bits_of(x.a > 0 ? 1.0 : 0.0); });
+}
+
+TEST_P(IntegerForms, VectorAndWideRegisters) {
+  const auto low = [](std::uint64_t word) { return word & 0xffffffff; };
+  const std::string vectors = ".reg .v4 .b32 v<2>; .reg .v2 .b32 pair; .reg .b128 w, wide; ";
+  check(vectors + "mov.v4.b32 v0, {a32, b32, c32, 7}; mov.v4.b32 v1, v0; mad.lo.u32 d32, v1.y, v1.a, v1.b",
+        [](auto x) { return 7 * x.b + x.c; });
+  check(vectors + "mov.b64 pair, a64; @cp mov.v2.b32 pair, {pair.y, pair.x}; mov.b64 d64, pair",
+        [](auto x) { return std::rotl(x.a, bit_at(x.c, 0) ? 32 : 0); });
+  check(vectors + "ld.v2.b32 pair, [at]; mov.b32 pair.g, b32; st.v2.b32 [at], pair; ld.b64 d64, [at]",
+        [&](auto x) { return x.b << 32 | low(x.a); });
+  check(
+      vectors + "mov.b128 w, {a64, b64}; mov.b128 wide, w; mov.b128 {t64, d64}, wide; sub.u64 d64, d64, t64",
+      [](auto x) { return x.b - x.a; });
+  check(vectors + "mov.b128 w, {c32, c32, a32, b32}; mov.b128 {_, d64}, w",
+        [&](auto x) { return x.b << 32 | low(x.a); });
+  check(vectors + "mov.b128 w, {a64, b64}; mov.b128 v0, w; mov.b64 d64, {v0.y, v0.z}",
+        [](auto x) { return x.b << 32 | x.a >> 32; });
+}
+
+TEST_P(IntegerForms, ConstantExpressions) {
+  check("add.s64 d64, a64, 10 - 3 - 2 * -(1 << 2 + 1) + -7 / 2", [](auto x) { return x.a + 20; });
+  check("lop3.b32 d32, a32, b32, c32, (0xf0 | 0xcc & ~0xaa ^ 0x110 >> 4 & 0)",
+        [](auto x) { return x.a | (x.b & ~x.c); });
+  check("ld.u64 d64, [at + 3 * 8 - 8]", [](auto x) { return x.c; });
 }
 
 TEST_P(IntegerForms, LogicAndShifts) {

@@ -12,7 +12,7 @@ struct Extent3 {
 };
 
 inline std::string module_of(const std::string& functions) {
-  return ".version 8.0\n.target sm_90\n.address_size 64\n" + functions;
+  return ".version 8.3\n.target sm_90\n.address_size 64\n" + functions;
 }
 
 template <class... Parameters>

@@ -57,6 +57,28 @@ bool same_f32(std::uint64_t got, std::uint64_t wanted) {
 
 class NarrowForms : public Forms {
  protected:
+  // Either half may be off by the error that PTX allows, which is less than two units in the last place of 1.
+  template <class Half>
+  void check_near(const std::string& opcode, Half (*of)(std::uint64_t), float (*exact)(float), float error) {
+    Samples samples;
+    for (float a = -12; a <= 12; a += 0.0625F)
+      samples.push_back({bits_of(Half(a)) | bits_of(Half(a / -3)) << 16});
+    const auto at = [&](const Operands& x, int shift) {
+      return bits_of(Half(exact(of(x.a >> shift)))) << shift;
+    };
+    const auto is_near = [&](std::uint64_t got, std::uint64_t wanted) {
+      return std::ranges::all_of(std::array{0, 16}, [&](int shift) {
+        const float right = of(wanted >> shift);
+        return std::fabs(static_cast<float>(of(got >> shift)) - right) <=
+               error * std::max(1.0F, std::fabs(right));
+      });
+    };
+    check(
+        opcode + " d16, a16", samples, [&](auto x) { return at(x, 0); }, is_near);
+    check(
+        opcode + "x2 d32, a32", samples, [&](auto x) { return at(x, 16) | at(x, 0); }, is_near);
+  }
+
   template <class Half>
   void check_halves(const std::string& type, Half (*of)(std::uint64_t)) {
     const auto is_nan = [&](std::uint64_t bits) { return std::isnan(static_cast<float>(of(bits))); };
@@ -91,11 +113,14 @@ class NarrowForms : public Forms {
     both("max.NaN", "ab", [](Half a, Half b, Half) {
       return __hisnan(a) ? a : __hisnan(b) ? b : __hmax(a, b);
     });
+    both("min.xorsign.abs", "ab", [&](Half a, Half b, Half) {
+      return of(bits_of(__hmin(__habs(a), __habs(b))) | ((bits_of(a) ^ bits_of(b)) & 0x8000));
+    });
     both("neg", "a", [](Half a, Half, Half) { return __hneg(a); });
     both("abs", "a", [](Half a, Half, Half) { return __habs(a); });
     // The Toolkit has no fma for the host. An inexact double is made odd, so that it rounds as the exact
     // value would.
-    both("fma.rn", "abc", [](Half a, Half b, Half c) {
+    const auto fused = [](Half a, Half b, Half c) {
       const double product = double{static_cast<float>(a)} * static_cast<float>(b),
                    addend = static_cast<float>(c);
       std::feclearexcept(FE_INEXACT);
@@ -103,7 +128,11 @@ class NarrowForms : public Forms {
       const double sum = product + addend;
       std::fesetround(FE_TONEAREST);
       return Half(f64(bits_of(sum) | (std::fetestexcept(FE_INEXACT) != 0 ? 1 : 0)));
-    });
+    };
+    both("fma.rn", "abc", fused);
+    both("fma.rn.oob", "abc", fused);
+    check("mov.b16 t16, 0x7ff7; fma.rn.oob." + type + " d16, t16, a16, b16", half_samples(),
+          [](auto) { return 0; });
     check("setp.lt." + type + " dp, a16, b16", half_samples(),
           [&](auto x) { return __hlt(of(x.a), of(x.b)); });
     const auto less = [&](const Operands& x, int shift) { return __hlt(of(x.a >> shift), of(x.b >> shift)); };
@@ -186,6 +215,28 @@ TEST_P(NarrowForms, NarrowingPairs) {
 TEST_P(NarrowForms, Arithmetic) {
   check_halves<__half>("f16", half_of);
   check_halves<__nv_bfloat16>("bf16", bfloat_of);
+}
+
+TEST_P(NarrowForms, Approximations) {
+  check_near("ex2.approx.f16", half_of, std::exp2, 0x1p-9);
+  check_near("tanh.approx.f16", half_of, std::tanh, 0x1p-9);
+  check_near("ex2.approx.ftz.bf16", bfloat_of, std::exp2, 0x1p-6);
+  check_near("tanh.approx.bf16", bfloat_of, std::tanh, 0x1p-6);
+  check("ex2.approx.ftz.bf16 d16, a16", {{bits_of(__nv_bfloat16(-130.0F))}}, [](auto) { return 0; });
+}
+
+TEST_P(NarrowForms, ComparisonsThatFlush) {
+  const auto flushed = [](std::uint64_t bits) {
+    const float value = half_of(bits);
+    return std::fabs(value) < 0x1p-14F ? 0 : value;
+  };
+  const auto less = [&](const Operands& x, int shift) {
+    return flushed(x.a >> shift) < flushed(x.b >> shift);
+  };
+  check("setp.lt.ftz.f16 dp, a16, b16", half_samples(), [&](auto x) { return less(x, 0); });
+  check("set.lt.ftz.s16.f16 d16, a16, b16", half_samples(), [&](auto x) { return less(x, 0) ? -1 : 0; });
+  check("set.lt.ftz.u32.f16x2 d32, a32, b32", half_samples(),
+        [&](auto x) { return (less(x, 0) ? 0xffffU : 0) + (less(x, 16) ? 0xffff0000 : 0); });
 }
 
 LOCKSTEP_ON_BACKENDS(NarrowForms, Backend::ptx, Backend::cuda);
