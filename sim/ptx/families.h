@@ -15,12 +15,16 @@ Family family_of(std::string_view opcode);  // Null if it is not emulated.
 // "tensor-core", "texture" and so on, for the kinds of instruction that are left out whole. Empty for others.
 std::string_view refused_kind_of(std::string_view whole_opcode);
 
+void add_async_copies(Families& families);
 void add_atomics(Families& families);
 void add_barriers(Families& families);
 void add_bit_instructions(Families& families);
 void add_comparisons(Families& families);
 void add_control_flow(Families& families);
 void add_conversions(Families& families);
+void add_dynamic_stack(Families& families);
+void add_hints(Families& families);
+void add_mbarriers(Families& families);
 void add_memory_instructions(Families& families);
 void add_moves(Families& families);
 void add_multimem(Families& families);
@@ -48,6 +52,7 @@ Operand widen_to_f64(Statement& statement, Operand source, Type type);
 Operand flush_subnormal(Statement& statement, Operand result, Operand source);  // Of an f32.
 Operand flush_half(Statement& statement, Operand source);                       // Of an f16.
 Operand saturate(Statement& statement, Operand result, Operand source, Type type);
+void emit_arrival_of_copies(Statement& statement);  // At an mbarrier.
 bool run_system_call(Group& group, const Instruction& it, Lanes lanes,
                      std::string_view name);  // If it is one.
 void jump(Group& group, const Instruction& it, Lanes lanes);

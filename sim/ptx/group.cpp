@@ -213,6 +213,8 @@ void Group::call(const Instruction& it, Lanes lanes, const Code& callee) {
 
 // The return is a function's last instruction, so none of its lanes are still deferred.
 void Group::return_from_call() {
+  if (!warp.dynamic_stacks.empty())
+    for_each_lane(lanes_, [&](int lane) { warp.dynamic_stacks[lane].note_return(call_depth()); });
   const Frame ended = frames_.back();
   frames_.pop_back();
   copy_slots(ended.code->signature.results, ended.local, code().calls[ended.call->mode].results,

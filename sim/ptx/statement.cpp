@@ -243,6 +243,7 @@ Operand Statement::value(const Argument& argument, Type::Kind kind) {
 Operand Statement::predicate(const Argument& argument) {
   if (argument.kind == Argument::Kind::literal)
     return {(argument.literal.bits != 0) != argument.is_negated ? always : never};
+  require(!read_special_register(*this, argument.name));
   const Operand plain = in_register(argument, true, false);
   return argument.is_negated
              ? combine_predicates(*this, temporary_predicate(), plain, plain, Logic::not_first)

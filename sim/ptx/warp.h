@@ -17,6 +17,42 @@ inline constexpr std::uint64_t poison = 0xcdcdcdcdcdcdcdcd;
 
 class PtxBlock;
 
+// What one thread has from alloca.
+struct DynamicStack {
+  static constexpr std::uint32_t first_offset = 1 << 23;  // In local memory, past all frames.
+
+  // A function's allocations end when it returns.
+  void note_use(std::size_t call_depth) {
+    if (marks.empty() || marks.back().call_depth != call_depth) marks.push_back({call_depth, bytes.size()});
+  }
+  void note_return(std::size_t call_depth) {
+    if (marks.empty() || marks.back().call_depth != call_depth) return;
+    bytes.resize(marks.back().size_before);
+    marks.pop_back();
+  }
+
+  struct Mark {
+    std::size_t call_depth, size_before;
+  };
+  std::vector<std::byte> bytes;
+  std::vector<Mark> marks;
+};
+
+// The copies that one thread has started with cp.async and not yet waited for, oldest first.
+struct CopyQueue {
+  struct Copy {
+    emulator::Touch source, target;
+    std::uint32_t group;
+  };
+  std::vector<Copy> copies;
+  std::uint32_t committed = 0;  // Groups.
+};
+
+struct CopyInFlight {
+  const Location* location = nullptr;  // Null for none.
+  std::uint32_t thread = 0;
+};
+
 struct Warp {
   Warp(PtxBlock& its_block, std::uint32_t first, Lanes lanes)
       : block(its_block), first_thread(first), live(lanes) {}
@@ -38,6 +74,8 @@ struct Warp {
   std::vector<std::unique_ptr<Group>> groups;
   std::array<Lanes, named_barriers> arrived{};  // A warp counts once all its lanes are there.
   std::unique_ptr<Row> offered;                 // By the lanes that wait for others of the warp.
+  std::vector<DynamicStack> dynamic_stacks;     // By lane, once any needs one.
+  std::vector<CopyQueue> copy_queues;           // Likewise.
 };
 
 // What lanes learn when a barrier opens, or when those that an instruction names have all come to it.
@@ -73,6 +111,7 @@ class Group final : public emulator::Thread {
   const Code& code() const { return *frames_.back().code; }
   std::uint32_t frame_begin() const { return frames_.back().local; }
   std::uint32_t frame_end() const { return frame_begin() + code().frame_bytes; }
+  std::size_t call_depth() const { return frames_.size(); }
   emulator::Scheduler& scheduler() const { return block->scheduler; }
   std::uint32_t thread_of(int lane) const { return warp.first_thread + lane; }
   std::string describe(const Instruction& it, Lanes lanes) const;
@@ -170,6 +209,7 @@ class PtxBlock final : public emulator::Block {
 
   Program& program;
   const SharedLayout& shared_layout;
+  std::vector<CopyInFlight> copies_in_flight;  // For each word of shared memory, from the first cp.async on.
 
  private:
   struct Barrier {

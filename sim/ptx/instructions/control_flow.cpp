@@ -17,9 +17,12 @@ void decode_branch(Statement& statement) {
   emit_jump(statement, statement.builder.scopes.use_label(statement.arguments[0].name));
 }
 
+// With no debugger, a breakpoint ends the kernel as a trap does.
+enum Trap : u32 { asked_for, past_table, breakpoint };
+
 void run_trap(Group& group, const Instruction& it, Lanes lanes) {
-  emulator::reject(driver::launch_failed, "{}\n  by {}",
-                   it.mode == 0 ? "a trap" : "a branch past the end of its table", group.describe(it, lanes));
+  constexpr const char* causes[] = {"a trap", "a branch past the end of its table", "a breakpoint"};
+  emulator::reject(driver::launch_failed, "{}\n  by {}", causes[it.mode], group.describe(it, lanes));
 }
 
 void branch_on_index(Group& group, const Instruction& it, Lanes lanes) {
@@ -40,7 +43,7 @@ void decode_indexed_branch(Statement& statement) {
   const Operand index = statement.value(statement.arguments[0]);
   for (u32 i = 0; i < table->second.size(); ++i)
     statement.emit(branch_on_index, {index}, i).target = scopes.use_label(table->second[i]);
-  statement.emit(run_trap, {}, 1).leaves = true;
+  statement.emit(run_trap, {}, past_table).leaves = true;
 }
 
 // Lanes may each have another function.
@@ -99,7 +102,11 @@ void decode_end(Statement& statement) {
   statement.require_arguments(0);
   if (statement.opcode == "ret" && !statement.builder.function.is_kernel)
     return emit_jump(statement, FunctionBuilder::return_label);
-  statement.emit(statement.opcode == "trap" ? run_trap : exit_lanes, {}).leaves = true;
+  const bool is_breakpoint = statement.opcode == "brkpt";
+  statement
+      .emit(is_breakpoint || statement.opcode == "trap" ? run_trap : exit_lanes, {},
+            is_breakpoint ? breakpoint : asked_for)
+      .leaves = true;
 }
 
 void run_sleep(Group& group, const Instruction& it, Lanes lanes) {
@@ -131,6 +138,7 @@ void add_control_flow(Families& families) {
                    {"ret", decode_end},
                    {"exit", decode_end},
                    {"trap", decode_end},
+                   {"brkpt", decode_end},
                    {"nanosleep", decode_sleep},
                    {"griddepcontrol", decode_grid_dependency}});
 }

@@ -23,8 +23,9 @@ Families all_families() {
         "rem", "rsqrt", "sad",   "sin",      "sqrt", "sub", "subc", "tanh"})
     families[opcode] = decode_arithmetic;
   for (const auto add :
-       {add_atomics, add_barriers, add_bit_instructions, add_comparisons, add_control_flow, add_conversions,
-        add_memory_instructions, add_moves, add_multimem, add_video_instructions, add_warp_instructions})
+       {add_async_copies, add_atomics, add_barriers, add_bit_instructions, add_comparisons, add_control_flow,
+        add_conversions, add_dynamic_stack, add_hints, add_mbarriers, add_memory_instructions, add_moves,
+        add_multimem, add_video_instructions, add_warp_instructions})
     add(families);
   return families;
 }

@@ -74,17 +74,20 @@ bool arrives_whole(Group& group, const Places& places, int lane) {
   return true;
 }
 
+// PTX promises that a store of one 128-bit value is seen whole, and not that one of a vector is.
+enum class Stored { elements, one_value };
+
 // One lane's vector may be left half written for a while. The instruction then runs again to finish it.
 void store_strongly(Group& group, const Instruction& it, Lanes lanes, const Places& places,
-                    Use::Scatter from_registers) {
+                    Use::Scatter from_registers, Stored stored) {
   Buffered buffered(places, lanes);
   from_registers(group, it, lanes, buffered.at);
   const bool finishes = std::exchange(group.half_stored, 0) != 0;
   int before_chosen = static_cast<int>(group.scheduler().random.below(std::popcount(lanes)));
   for_each_lane(places.visible, [&](int lane) {
     const emulator::Touch touch = places.touch(lane);
-    const bool may_tear =
-        before_chosen-- == 0 && places.multicast == 0 && !arrives_whole(group, places, lane);
+    const bool may_tear = before_chosen-- == 0 && stored == Stored::elements && places.multicast == 0 &&
+                          !arrives_whole(group, places, lane);
     if (!finishes && emulator::begin_strong_store(*group.block, touch, buffered.values[lane], may_tear)) {
       group.half_stored = 1U << lane;
     } else {
@@ -103,7 +106,8 @@ void load(Group& group, const Instruction& it, Lanes lanes) {
 }
 
 // A plain store to a multicast range reaches all its GPUs too.
-void store_with(Group& group, const Instruction& it, Lanes lanes, Use::Scatter from_registers) {
+void store_with(Group& group, const Instruction& it, Lanes lanes, Use::Scatter from_registers,
+                Stored stored) {
   if (group.half_stored != 0) lanes = group.half_stored;
   for (std::size_t copy = 0; lanes != 0; ++copy) {
     const Places places(group, it, lanes, {true, Reach::either, copy, from_registers});
@@ -112,7 +116,7 @@ void store_with(Group& group, const Instruction& it, Lanes lanes, Use::Scatter f
       group.note_progress();
       group.spend_turn();
     }
-    places.common.order != Order::weak ? store_strongly(group, it, lanes, places, from_registers)
+    places.common.order != Order::weak ? store_strongly(group, it, lanes, places, from_registers, stored)
                                        : from_registers(group, it, lanes, places.at);
     lanes = copy + 1 < places.copies ? places.multicast : 0;
   }
@@ -120,7 +124,11 @@ void store_with(Group& group, const Instruction& it, Lanes lanes, Use::Scatter f
 
 template <class T, int count>
 void store(Group& group, const Instruction& it, Lanes lanes) {
-  store_with(group, it, lanes, scatter<T, count>);
+  store_with(group, it, lanes, scatter<T, count>, Stored::elements);
+}
+
+void store_wide(Group& group, const Instruction& it, Lanes lanes) {
+  store_with(group, it, lanes, scatter<u64, 2>, Stored::one_value);
 }
 
 template <class T>
@@ -134,8 +142,9 @@ Handler access_handler(bool stores, std::size_t count) {
 
 void decode_access(Statement& statement) {
   const bool stores = statement.opcode == "st";
-  const Type type = statement.take_type();
-  const std::size_t count = 1 << (1 + statement.take_one_of({"v2", "v4"}));
+  const bool is_wide = statement.take("b128");  // Its register is a vector of two halves.
+  const Type type = is_wide ? Type{Type::Kind::bits, 64} : statement.take_type();
+  const std::size_t count = is_wide ? 2 : 1 << (1 + statement.take_one_of({"v2", "v4"}));
   const int strength =
       statement.take_one_of({"weak", "nc", "volatile", "relaxed", stores ? "release" : "acquire"});
   const Order order = strength < 2 ? Order::weak : strength < 4 ? Order::relaxed : Order::synchronizing;
@@ -153,7 +162,9 @@ void decode_access(Statement& statement) {
   values.reserve(count);
   for (const Argument& item : items)
     values.push_back(stores ? statement.value(item, type.kind) : statement.target(item));
-  const auto choose = [&]<class T>(T) { return access_handler<T>(stores, count); };
+  const auto choose = [&]<class T>(T) {
+    return stores && is_wide ? store_wide : access_handler<T>(stores, count);
+  };
   const Type integer{type.is_signed() && type.bits < 64 ? type.kind : Type::Kind::bits, type.bits};
   emit_access(statement,
               type.bits > 8      ? with_integer(statement, integer, choose)
@@ -175,6 +186,9 @@ void decode_fence(Statement& statement) {
     take_space(statement);
     return;
   }
+  // This one orders only for the other blocks of a cluster, and there are none.
+  if (statement.take("mbarrier_init"))
+    return statement.require(statement.take("release") && statement.take("cluster"));
   statement.take_one_of({"sc", "acq_rel", "acquire", "release"});
   const std::optional<kernels::Scope> scope = take_scope(statement);
   statement.require(scope.has_value());

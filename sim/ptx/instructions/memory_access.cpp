@@ -4,15 +4,15 @@
 
 namespace lockstep::ptx {
 
+// A cluster is one block, in spaces and in scopes.
 Space take_space(Statement& statement) {
   using enum Space;
-  constexpr Space spaces[] = {generic, global,    constant,  shared,   shared,
-                              local,   parameter, parameter, parameter};
-  return spaces[1 + statement.take_one_of({"global", "const", "shared", "shared::cta", "local", "param",
-                                           "param::entry", "param::func"})];
+  constexpr Space spaces[] = {generic, global, constant,  shared,    shared,
+                              shared,  local,  parameter, parameter, parameter};
+  return spaces[1 + statement.take_one_of({"global", "const", "shared", "shared::cta", "shared::cluster",
+                                           "local", "param", "param::entry", "param::func"})];
 }
 
-// A cluster is one block.
 std::optional<kernels::Scope> take_scope(Statement& statement) {
   const int given = statement.take_one_of({"cta", "cluster", "gpu", "gl", "sys"});
   return given < 0 ? std::nullopt : std::optional(static_cast<kernels::Scope>(given / 2));
@@ -155,8 +155,16 @@ void Places::check(Lanes run, bool is_spread) {
   const auto offset = static_cast<s32>(address);
   const bool may_be_private = space == Space::generic || space == Space::parameter;
   if (space == Space::local || (may_be_private && window_of(address + INT32_MAX) == local_window)) {
-    require_inside(offset, group.frame_end(), "local memory");
-    return each(run, [&](int lane) { at[lane] = group.warp.local(offset + (lane - first) * step, lane); });
+    const s64 dynamic_offset = s64{offset} - DynamicStack::first_offset;
+    if (dynamic_offset < 0 || group.warp.dynamic_stacks.empty()) {
+      require_inside(offset, group.frame_end(), "local memory");
+      return each(run, [&](int lane) { at[lane] = group.warp.local(offset + (lane - first) * step, lane); });
+    }
+    if (!emulator::is_one_lane(run))
+      return for_each_lane(run, [&](int lane) { check(Lanes{1} << lane, false); });
+    std::vector<std::byte>& stack = group.warp.dynamic_stacks[first].bytes;
+    require_inside(dynamic_offset, stack.size(), "local memory from alloca");
+    return lay_out(reinterpret_cast<std::uintptr_t>(stack.data()) + dynamic_offset);
   }
   if (may_be_private && window_of(address) == parameter_window) {
     std::vector<std::byte>& parameters = block.job.task.data;
@@ -180,6 +188,7 @@ void Places::check(Lanes run, bool is_spread) {
     whole.may_be_flag = allocation != nullptr && allocation->holds(whole.address, common.size) &&
                         (block.scheduler.ordering.is_flag(whole.address) || changed_bytes(whole.thread) == 0);
   }
+  if (!group.warp.block.copies_in_flight.empty()) require_no_copy_in_flight(group.warp.block, whole);
   if (is_spread || emulator::is_one_lane(run) || !common.writes) {
     whole.readers = is_spread || emulator::is_one_lane(run) ? 0 : run;
     emulator::check_access(block, whole, common.size);

@@ -67,6 +67,13 @@ class Places final : emulator::StoredValues {
   bool has_few_lanes_;
 };
 
+inline bool is_shared_by(const emulator::Block& block, const void* address) {
+  return reinterpret_cast<u64>(address) - reinterpret_cast<u64>(block.shared) < block.job.task.shared_bytes;
+}
+
+// Reports an access to the target of a cp.async that has not been waited for.
+void require_no_copy_in_flight(PtxBlock& block, const emulator::Touch& touch);
+
 // Tells the group what a strong load or an atomic that changed nothing has seen. The first is for one of
 // several parts, and continues their digest.
 u64 add_polls(Group& group, const Instruction& it, const Places& places, const std::byte (*values)[16],

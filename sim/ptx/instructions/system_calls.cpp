@@ -52,6 +52,10 @@ class SystemCall {
     const std::vector<std::byte>& parameters = group.block->job.task.data;
     if (window_of(address) == local_window && offset < group.frame_end())
       return *group.warp.local(offset, lane);
+    const std::vector<DynamicStack>& stacks = group.warp.dynamic_stacks;
+    if (const u64 place = address - local_window - DynamicStack::first_offset;
+        !stacks.empty() && place < stacks[lane].bytes.size())
+      return stacks[lane].bytes[place];
     if (window_of(address) == parameter_window && offset < parameters.size()) return parameters[offset];
     const auto* place = reinterpret_cast<const std::byte*>(address);
     if (!group.scheduler().arena.for_each_part(place, 1, [](const auto&...) {}))

@@ -73,16 +73,17 @@ class Forms : public KernelTest {
   using Same = std::function<bool(std::uint64_t got, std::uint64_t wanted)>;
 
   // The text reads a16, a32, a64 or ap, and likewise b and c. It sets one of d16, d32, d64 and dp. A
-  // predicate is its operand's lowest bit.
+  // predicate is its operand's lowest bit. The preamble may use `i`, the sample's number, and `lines`, a
+  // global array.
   void check(const std::string& text, const Samples& samples, const Oracle& oracle,
-             const Same& same = std::equal_to()) {
+             const Same& same = std::equal_to(), const std::string& preamble = "") {
     const int bits = text.find("d64") != std::string::npos   ? 64
                      : text.find("d16") != std::string::npos ? 16
                                                              : 32;
     const Buffer<Operands> inputs(device(), samples);
     const Buffer<std::uint64_t> outputs(device(), samples.size());
     // A warp and a half, so that instructions run with all lanes and with some.
-    launch("form", texts_.emplace_back(kernel_round(text, bits)).c_str(),
+    launch("form", texts_.emplace_back(kernel_round(preamble, text, bits)).c_str(),
            {static_cast<unsigned>(samples.size() + 47) / 48}, {48}, inputs.span().data(),
            outputs.span().data(), static_cast<std::uint32_t>(samples.size()));
     const std::vector<std::uint64_t> results = outputs.read();
@@ -97,7 +98,7 @@ class Forms : public KernelTest {
   }
 
  private:
-  static std::string kernel_round(const std::string& text, int bits) {
+  static std::string kernel_round(const std::string& preamble, const std::string& text, int bits) {
     std::string loads;
     for (int offset = 0; const char name : {'a', 'b', 'c'}) {
       loads += fmt::format(
@@ -107,6 +108,7 @@ class Forms : public KernelTest {
     }
     return module_of(
         fmt::format(R"(
+.global .align 128 .b8 lines[16384];
 .visible .entry form(.param .u64 inputs, .param .u64 outputs, .param .u32 count) {{
   .reg .b16 a16, b16, c16, d16, t16;
   .reg .b32 a32, b32, c32, d32, t32, i, n;
@@ -122,7 +124,7 @@ class Forms : public KernelTest {
   ld.param.u64 at, [outputs]; mad.wide.u32 at, i, 8, at;
   st.u64 [at], d64;
 }})",
-                    loads, text,
+                    loads + preamble, text,
                     text.find(" dp") != std::string::npos || text.find("|dp") != std::string::npos
                         ? "selp.u64 d64, 1, 0, dp;"
                     : bits == 64 ? ""

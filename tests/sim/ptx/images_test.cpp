@@ -127,7 +127,8 @@ TEST(BadImages, WhatIsNotEmulatedIsNamedOnlyWhenItIsReached) {
         {"cp.async.bulk.commit_group;", "cp.async.bulk.commit_group is a TMA instruction"},
         {"barrier.cluster.arrive;", "barrier.cluster.arrive is a cluster instruction"},
         {"add.novel.s32 r, r, r;", "add.novel.s32"},
-        {"mov.u32 r, %envreg1;", "%envreg1"},
+        {"mov.u32 r, %pm0;", "%pm0"},
+        {"mov.pred p, %is_explicit_cluster;", "%is_explicit_cluster"},
         {"call absent;", "the function absent"}}) {
     EXPECT_THAT(error_of_body(body, ErrorCode::unavailable),
                 AllOf(HasSubstr(what), HasSubstr("thread 0 of k, at line 7 of the PTX")));
@@ -159,11 +160,33 @@ TEST(BadImages, AKernelThatGoesAstrayIsStopped) {
         {"ld.param.u64 rd, [out]; ld.u32 r, [rd+2];", "misaligned"},
         {"ld.param.u64 rd, [out]; st.u32 [rd], 1;", "race on"},
         {"trap;", "a trap"},
+        {"brkpt;", "a breakpoint"},
+        {"ld.param.u64 rd, [out]; red.add.v2.f32 [rd+4], {r, r};", "misaligned"},
+        {"alloca.u64 rd, 8; st.local.u32 [rd+8], 1;", "byte 8 of 8 bytes of local memory from alloca"},
+        {"alloca.u64 rd, 600000;", "stack overflow"},
+        {"stackrestore.u64 rd;", "not in the stack"},
+        {"ld.param.u64 rd, [out]; mbarrier.arrive.b64 _, [rd];", "not in shared memory"},
         {"call rd;", "where there is no function"},
         {"bar.sync 16;", "barrier 16"},
         {"bar.sync 1, 64;", "waits for others at a barrier"},
         {"bar.warp.sync 7;", "not in its own member mask"}}) {
     EXPECT_THAT(error_of_body(body, ErrorCode::device), HasSubstr(why));
+  }
+}
+
+TEST(BadImages, AMisusedMbarrierOrCopyIsStopped) {
+  const std::string first_thread =
+      ".shared .align 16 .b64 s[2]; mov.u32 r, %tid.x; setp.ne.u32 p, r, 0; @p ret; ld.param.u64 rd, [out]; "
+      "mbarrier.init.shared.b64 [s], 2; ";
+  for (const auto& [body, why] :
+       {std::pair("mbarrier.init.shared.b64 [s+8], r;", "an mbarrier for 0 arrivals"),
+        {"mbarrier.inval.shared.b64 [s]; mbarrier.arrive.shared.b64 _, [s];", "not initialised"},
+        {"mbarrier.arrive.shared.b64 _, [s], 3;", "a count of 3 is too much for an mbarrier that awaits 2"},
+        {"mbarrier.arrive.noComplete.shared.b64 _, [s], 2;", "completes its mbarrier's phase"},
+        {"cp.async.ca.shared.global [s+8], [rd], 4, 8;", "a cp.async of 4 bytes has a source of 8"},
+        {"cp.async.ca.shared.global [s+8], [rd+16], 4;", "out of bounds"},
+        {"cp.async.ca.shared.global [s+8], [rd], 4; ld.shared.u8 r, [s+11];", "has not waited for it"}}) {
+    EXPECT_THAT(error_of_body(first_thread + body, ErrorCode::device), HasSubstr(why));
   }
 }
 
