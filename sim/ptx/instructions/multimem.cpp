@@ -177,8 +177,9 @@ void decode_multimem(Statement& statement) {
   const Type type = statement.take_type();
   const std::size_t count = 1 << (1 + statement.take_one_of({"v2", "v4", "v8"})),
                     bytes = count * type.bytes();
-  statement.require(verb >= 0 && operation >= 0 && bytes >= 4 && bytes <= 16 &&
-                    (type.is_integer() ? count == 1 : type.kind <= Type::Kind::bf16));
+  statement.require(
+      verb >= 0 && operation >= 0 && bytes >= 4 && bytes <= 16 &&
+      (type.is_integer() ? count == 1 && bytes <= 8 && !type.is_pair : type.kind <= Type::Kind::bf16));
   statement.require_arguments(2);
   statement.take("global");
   const int strength = statement.take_one_of({"weak", "relaxed", verb == loads ? "acquire" : "release"});

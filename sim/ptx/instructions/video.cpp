@@ -40,9 +40,9 @@ s64 operate(s64 a, s64 b, Operation operation) {
     case avrg:
       return (a + b + (a + b >= 0 ? 1 : 0)) >> 1;  // A half goes away from zero.
     case shl:
-      return shift_left(a, std::min<s64>(b, 32));
+      return shift_left(a, std::clamp<s64>(b, 0, 32));
     case shr:
-      return a >> std::min<s64>(b, 32);
+      return a >> std::clamp<s64>(b, 0, 32);
     default:
       return std::array{a == b, a != b, a<b, a <= b, a> b,
                         a >= b}[static_cast<u32>(operation) - static_cast<u32>(eq)]
