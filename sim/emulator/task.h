@@ -18,8 +18,8 @@ struct Task {
   enum class Comparison { at_least, equal, any_bit, any_bit_in_neither };  // As CUstreamWaitValue_flags.
 
   struct Strides {
-    std::size_t offset(std::size_t index, std::size_t rows) const {
-      return index / rows * slice + index % rows * row;
+    std::size_t offset(std::size_t index, std::size_t height) const {
+      return index / height * slice + index % height * row;
     }
 
     std::size_t row = 0, slice = 0;

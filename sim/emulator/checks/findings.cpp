@@ -55,7 +55,8 @@ const char* describe(Idiom idiom) {
   constexpr const char* rules[] = {
       "a volatile or relaxed load that sees a fenced flag acquires",
       "a volatile or relaxed store publishes what had finished before its kernel began",
-      "reads before a barrier and a flag precede the writes of whoever sees that flag",
+      "a thread's reads before its flag, and those before its barriers, precede the writes of whoever sees "
+      "it",
       "several threads may store one value to one place",
       "a plain store may set a flag that others poll, if it is one already or keeps its value",
       "128 bytes that a warp stores at once arrive whole"};

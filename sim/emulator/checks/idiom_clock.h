@@ -24,6 +24,10 @@ class IdiomClock {
   static Shared of(Basis basis, std::shared_ptr<const Release> release);
   static Shared both(const Shared& first, const Shared& second);  // Either may be null.
 
+  static bool is_union(const Shared& whole, const Shared& first, const Shared& second) {
+    return whole && whole->parts_[0] == first && whole->parts_[1] == second;
+  }
+
   IdiomClock() = default;
   ~IdiomClock();
   IdiomClock(const IdiomClock&) = delete;

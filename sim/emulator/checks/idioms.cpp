@@ -32,13 +32,23 @@ const IdiomClock::Shared& Ordering::implied_by_store(BlockKnowledge& block, std:
   return cached.of_storer;
 }
 
+void Ordering::begin_flags(BlockKnowledge& block, ThreadSet storers) {
+  if (!block.idioms.of_launch) return;
+  const auto read = std::make_shared<Clock>();
+  read->learn(block.agent, storers, ++block.ticks);
+  block.idioms.own_reads = IdiomClock::of(Basis::finished_reads, read);
+}
+
 // An atomic carries on what was there. That is joined now and then, so that a counter does not grow a list.
 void Ordering::store_flag(BlockKnowledge& block, const Touch& touch, bool is_atomic) {
   constexpr std::size_t least_room = 256;
   const IdiomClock::Shared& implied = implied_by_store(block, touch.thread);
   Flag& flag = flags_[touch.address];
   if (!is_atomic) {
-    flag = {implied};
+    BlockIdioms& cached = block.idioms;
+    if (!IdiomClock::is_union(cached.of_warp, implied, cached.own_reads))
+      cached.of_warp = IdiomClock::both(implied, cached.own_reads);
+    flag = {cached.of_warp};
     return;
   }
   IdiomClock::Shared both = IdiomClock::both(flag.implied, implied);

@@ -55,7 +55,8 @@ struct ThreadKnowledge {
 // What a block's flags carry by idiom, with the latest results, which the next lane mostly needs too.
 struct BlockIdioms {
   IdiomClock::Shared of_launch;  // Null if idioms are not followed in this kernel.
-  IdiomClock::Shared of_block, of_storer;
+  IdiomClock::Shared of_block, of_storer, of_warp;
+  IdiomClock::Shared own_reads;  // Of the lanes that are storing.
   std::uint32_t barrier_ticks = 0;
   std::shared_ptr<const Clock> storer_had, loader_had, loader_has;
   std::uint64_t loader_saw = 0;
@@ -91,6 +92,7 @@ class Ordering {
   void stored(BlockKnowledge& block, const Touch& touch, bool continues_release);
   // The same for idioms, where they are followed.
   void load_flags(BlockKnowledge& block, const Touch& touch, bool hears_outside);
+  static void begin_flags(BlockKnowledge& block, ThreadSet storers);  // Before lanes of a warp store.
   void store_flag(BlockKnowledge& block, const Touch& touch, bool is_atomic);
   bool is_flag(const void* address) const { return flags_.contains(address); }
   void fence(BlockKnowledge& block, std::uint32_t thread, kernels::Scope scope);

@@ -26,16 +26,18 @@ backtrace_state* debug_state() {
   return state;
 }
 
-// The device interface of symmetric memory, and the Toolkit's wrappers round single instructions.
+// The device interface of symmetric memory, and the Toolkit's wrappers round a few instructions.
 bool is_interface(std::string_view path, std::string_view file) {
-  return path.find("include/lockstep/symmetric/") != std::string_view::npos ||
+  const auto is_under = [&](std::string_view folder) { return path.find(folder) != std::string_view::npos; };
+  return is_under("include/lockstep/symmetric/") || is_under("include/cooperative_groups") ||
+         is_under("include/cuda/") || is_under("include/cccl/cuda/") ||
          (file.ends_with(".hpp") &&
           (file.starts_with("sm_") || file.starts_with("device_") || file.starts_with("cuda_")));
 }
 
 }  // namespace
 
-// Lines inside an interface are shown only if no caller's line is known.
+// Lines inside an interface are shown only if no caller's line is known. Of many, the outermost stays.
 std::string describe_lines(std::span<const SourceLine> lines) {
   constexpr std::size_t most_frames = 4;
   std::vector<std::string> interface, callers;
@@ -46,7 +48,7 @@ std::string describe_lines(std::span<const SourceLine> lines) {
   }
   std::vector<std::string>& frames = callers.empty() ? interface : callers;
   frames.erase(std::unique(frames.begin(), frames.end()), frames.end());  // A macro's functions share a line.
-  if (frames.size() > most_frames) frames.resize(most_frames);
+  if (frames.size() > most_frames) frames.erase(frames.begin() + most_frames - 1, frames.end() - 1);
   return join(frames, ", from ");
 }
 

@@ -83,6 +83,8 @@ void store_strongly(Group& group, const Instruction& it, Lanes lanes, const Plac
   Buffered buffered(places, lanes);
   from_registers(group, it, lanes, buffered.at);
   const bool finishes = std::exchange(group.half_stored, 0) != 0;
+  if (std::bit_cast<AccessForm>(it.mode).space != Space::shared)
+    emulator::Ordering::begin_flags(group.block->knowledge, {places.visible, group.warp.first_thread});
   int before_chosen = static_cast<int>(group.scheduler().random.below(std::popcount(lanes)));
   for_each_lane(places.visible, [&](int lane) {
     const emulator::Touch touch = places.touch(lane);
