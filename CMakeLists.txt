@@ -60,6 +60,7 @@ find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(pugixml REQUIRED)
 include(gpu/cmake/layers.cmake)
+include(gpu/cmake/emulated_tests.cmake)
 include(gpu/cmake/kernels.cmake)
 include(gpu/cmake/plugins.cmake)
 

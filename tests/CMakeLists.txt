@@ -140,6 +140,7 @@ add_dependencies(test_fuzz lockstep_plant)
 add_test(NAME Package.BuildsTheReadmeAndAUsersKernel
   COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DCXX=${CMAKE_CXX_COMPILER}
           "-DCXX_FLAGS=${CMAKE_CXX_FLAGS} $<$<BOOL:${LOCKSTEP_SANITIZE}>:-fsanitize=address,undefined>"
+          -DNVCC=$<$<AND:$<BOOL:${LOCKSTEP_CUDA_VERSION}>,$<NOT:$<BOOL:${LOCKSTEP_SANITIZE}>>>:${CUDAToolkit_NVCC_EXECUTABLE}>
           -P ${CMAKE_CURRENT_SOURCE_DIR}/package/check.cmake)
 set_tests_properties(Package.BuildsTheReadmeAndAUsersKernel PROPERTIES LABELS package TIMEOUT 600)
 

@@ -12,7 +12,7 @@ endif()
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
 write_basic_package_version_file(lockstep-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(EXPORT lockstep NAMESPACE lockstep:: FILE lockstep-targets.cmake DESTINATION ${package_folder})
-install(FILES gpu/cmake/lockstep-config.cmake gpu/cmake/kernels.cmake
+install(FILES gpu/cmake/lockstep-config.cmake gpu/cmake/kernels.cmake gpu/cmake/emulated_tests.cmake
   ${PROJECT_BINARY_DIR}/lockstep-config-version.cmake DESTINATION ${package_folder})
 
 # The paths in a .pc file start from its own, so that the installation can be moved.

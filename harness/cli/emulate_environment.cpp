@@ -76,7 +76,7 @@ void choose_real_nccl(const std::string& path, const emulator::GpuModel& model) 
   // With calls to hand over, the drop-in stays in front of it.
   set(Environment().has("LOCKSTEP_NCCL_HAND_OVER") ? "LOCKSTEP_NCCL_LIBRARY" : "LOCKSTEP_EMU_NCCL",
       std::filesystem::canonical(path).string());
-  // By default NCCL listens on a real network, and takes buffers for dozens of channels.
+  // By default NCCL listens on a real network.
   set_unless_given("NCCL_SOCKET_IFNAME", "lo");
   set_unless_given("NCCL_IB_DISABLE", "1");
   set_unless_given("NCCL_RAS_ENABLE", "0");

@@ -77,7 +77,8 @@ void Scheduler::release(const Allocation& allocation) {
 
 void Scheduler::fail(Failure why) {
   if (failure) return;
-  is_failure_news = records_failure && findings.record(why);
+  // A forked child that never uses the GPUs has done nothing wrong.
+  is_failure_news = why.code == driver::not_initialized || (records_failure && findings.record(why));
   failure = std::move(why);
 }
 

@@ -65,9 +65,10 @@ bool exits_on_failure() { return lockstep::Environment().text("LOCKSTEP_NCCL_EXI
 void tell_failure(const char* function, const Failure& failure) {
   auto held = State::lock();
   State* machine = State::default_machine();
-  const bool is_news =
-      machine == nullptr || (machine->scheduler.failure ? machine->scheduler.is_failure_news
-                                                        : machine->scheduler.findings.record(failure));
+  const bool is_recorded =
+      machine != nullptr && machine->scheduler.failure && failure.code != driver::not_initialized;
+  const bool is_news = is_recorded ? machine->scheduler.is_failure_news
+                                   : machine == nullptr || machine->scheduler.findings.record(failure);
   held.unlock();
   const std::string heading = function == nullptr ? "" : fmt::format("{}: ", function);
   if (exits_on_failure()) end_with(heading, failure, is_news);

@@ -1,4 +1,4 @@
-# cmake -DBUILD=<Lockstep's build> -DCXX=<compiler> -DCXX_FLAGS=<flags> -P check.cmake
+# cmake -DBUILD=<Lockstep's build> -DCXX=<compiler> -DCXX_FLAGS=<flags> -DNVCC=<compiler, or nothing> -P check.cmake
 #
 # Installs Lockstep, moves it, and builds and runs the README's first program and a user's kernel against it.
 function(run)
@@ -15,6 +15,7 @@ string(REGEX MATCH "```cpp\n([^`]*)```" block "${readme}")
 file(WRITE ${work}/readme.cpp "${CMAKE_MATCH_1}")
 
 run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR} -B ${work}/user "-DCMAKE_PREFIX_PATH=${work}/moved here"
-    -DCMAKE_CXX_COMPILER=${CXX} "-DCMAKE_CXX_FLAGS=${CXX_FLAGS}" -DREADME_PROGRAM=${work}/readme.cpp)
+    -DCMAKE_CXX_COMPILER=${CXX} "-DCMAKE_CXX_FLAGS=${CXX_FLAGS}" -DCMAKE_CUDA_COMPILER=${NVCC}
+    -DREADME_PROGRAM=${work}/readme.cpp)
 run(${CMAKE_COMMAND} --build ${work}/user)
 run(${CMAKE_CTEST_COMMAND} --test-dir ${work}/user --output-on-failure --no-tests=error)

@@ -86,8 +86,9 @@ const IdiomClock::Layers& IdiomClock::layers() const {
   return *layers_;
 }
 
-std::optional<Basis> IdiomClock::knows(const Agent& agent, std::uint32_t thread, std::uint32_t tick) const {
-  for (int layer = 0; layer < bases; ++layer) {
+std::optional<Basis> IdiomClock::knows(const Agent& agent, std::uint32_t thread, std::uint32_t tick,
+                                       Basis first) const {
+  for (int layer = static_cast<int>(first); layer < bases; ++layer) {
     if (layers()[layer].knows(agent, thread, tick)) return static_cast<Basis>(layer);
   }
   return std::nullopt;

@@ -33,7 +33,8 @@ class IdiomClock {
   IdiomClock(const IdiomClock&) = delete;
   IdiomClock& operator=(const IdiomClock&) = delete;
 
-  std::optional<Basis> knows(const Agent& agent, std::uint32_t thread, std::uint32_t tick) const;
+  // The strongest basis on which it knows of that moment, from `first` on.
+  std::optional<Basis> knows(const Agent& agent, std::uint32_t thread, std::uint32_t tick, Basis first) const;
   Shared beyond(const Clock& known) const;  // What orders more than that does, or null.
   std::size_t join_now() const;             // Returns its size.
 

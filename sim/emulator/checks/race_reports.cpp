@@ -11,11 +11,12 @@ std::vector<std::uint32_t> coordinates_of(std::uint32_t index, const Dimensions&
   return along;
 }
 
-std::optional<Basis> basis_of(const Record& earlier, const Conflict& conflict, const Accessor& who) {
+std::optional<Basis> basis_of(const Record& earlier, const Conflict& conflict, const Accessor& who,
+                              Basis first = Basis::fenced_flag) {
   std::optional<Basis> strongest;
   for (const Clock* clock : {&who.clock, who.threads[conflict.later_thread].acquired.get()}) {
     if (clock == nullptr || !clock->by_idiom) continue;
-    const auto basis = clock->by_idiom->knows(earlier.agent(), conflict.earlier_thread, earlier.tick);
+    const auto basis = clock->by_idiom->knows(earlier.agent(), conflict.earlier_thread, earlier.tick, first);
     if (basis && (!strongest || *basis < *strongest)) strongest = basis;
   }
   return strongest;
@@ -116,6 +117,9 @@ void RaceDetector::require_order(const Record& earlier, const Record& access, co
   if (earlier.is_by(who.agent)) cause = "no barrier comes between them";
   if (earlier.strong && access.strong) cause = "the scope of one does not include the other's thread";
   std::optional<Basis> basis = basis_of(earlier, *conflict, who);
+  if (basis == Basis::finished_reads &&
+      basis_of(earlier, *conflict, who, Basis::narrow_scope) == Basis::narrow_scope)
+    basis = Basis::narrow_scope;
   if (basis == Basis::bare_flag && earlier.is_by(who.agent))
     basis.reset();  // Any atomic of its own gives that.
   const std::vector<Party> parties = parties_to(*conflict);

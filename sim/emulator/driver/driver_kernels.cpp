@@ -182,8 +182,8 @@ Task kernel_task(DriverCall& call, const Launch& how) {
     const bool lacks_registers =
         call.scheduler.model != nullptr && block.volume() > most && block.volume() <= code.most_threads;
     reject(lacks_registers ? driver::launch_out_of_resources : invalid_value,
-           "{} was launched with {} blocks of {} threads and {} shared bytes; a block may have {} and {}",
-           code.name, grid.volume(), block.volume(), shared_bytes, most, most_dynamic_bytes(kernel));
+           "{} was launched with blocks of {} threads and {} shared bytes; a block may have {} and {}",
+           code.name, block.volume(), shared_bytes, most, most_dynamic_bytes(kernel));
   }
   require_within(largest_grid, grid, "grid", code);
   require_within(largest_block, block, "block", code);

@@ -77,13 +77,18 @@ TEST(DriverTable, HasTheSignaturesOfCudaH) {
 }
 
 TEST(DriverTable, TheEmulatedLibcudaHasTheSignaturesOfCudaH) {
-  using driver::Address, driver::Context, driver::Event, driver::Function, driver::Module, driver::Stream;
+#if CUDA_VERSION < 13000
+  GTEST_SKIP() << "cuda.h declares some of them only from CUDA 13 on";
+#else
+  using driver::Address, driver::Context, driver::Event, driver::Function, driver::IpcHandle, driver::Module,
+      driver::Stream, driver::Uuid, driver::Wide;
 #define LOCKSTEP_EXPECT_SIGNATURE(symbol, ...)                              \
   EXPECT_EQ(layout_of_function(static_cast<int (*)(__VA_ARGS__)>(nullptr)), \
             layout_of_function(static_cast<decltype(&(symbol))>(nullptr)))  \
       << #symbol;
   LOCKSTEP_LIBCUDA_FUNCTIONS(LOCKSTEP_EXPECT_SIGNATURE)
 #undef LOCKSTEP_EXPECT_SIGNATURE
+#endif
 }
 
 TEST(DriverTable, IsFilledFromTheToolkitsLibcuda) {

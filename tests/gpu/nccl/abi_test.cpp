@@ -1,6 +1,7 @@
 // Our own declarations of NCCL's and the CUDA runtime's interfaces, against the installed headers and
 // libraries.
 #include <dlfcn.h>
+#include <link.h>
 
 #include <map>
 #include <sstream>
@@ -28,7 +29,10 @@ std::vector<std::string> exports_of(const char* library) {
 
 void* our_library(const std::string& name) {
   void* library = dlopen(name.c_str(), RTLD_NOW);
-  EXPECT_NE(dlsym(library, "lockstep_nccl_report"), nullptr) << name << " is not Lockstep's";
+  const link_map* loaded = nullptr;
+  dlinfo(library, RTLD_DI_LINKMAP, &loaded);
+  EXPECT_THAT(loaded->l_name, testing::ContainsRegex("/lockstep/(emulate|nccl)/lib"))
+      << name << " is not Lockstep's";
   return library;
 }
 
@@ -166,6 +170,8 @@ TEST(RuntimeAbi, EachAttributeIsInItsField) {
     FIELD(CooperativeLaunch, cooperativeLaunch),
     FIELD(MaxSharedMemoryPerBlockOptin, sharedMemPerBlockOptin),
     FIELD(HostRegisterSupported, hostRegisterSupported),
+    FIELD(MemoryPoolsSupported, memoryPoolsSupported),
+    FIELD(IpcEventSupport, ipcEventSupported),
 #if CUDART_VERSION < 13000
     FIELD(ClockRate, clockRate),
     FIELD(GpuOverlap, deviceOverlap),

@@ -1,29 +1,9 @@
 // `lockstep emulate`, as a user runs it.
-#include <gmock/gmock.h>
-
 #include "harness/launched/launch.h"
-#include "support/command.h"
+#include "sim/cudart/emulated_program.h"
 
 namespace lockstep::test {
 namespace {
-
-using testing::AllOf;
-using testing::ContainsRegex;
-using testing::HasSubstr;
-
-Words operator+(Words first, const Words& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
-Outcome emulate(const Words& flags, const Words& program) {
-  return run_lockstep(Words{"emulate"} + flags + Words{"--"} + program);
-}
-
-void expect_outcome(const Outcome& outcome, int status, const testing::Matcher<std::string>& errors) {
-  EXPECT_EQ(outcome.status, status) << outcome;
-  EXPECT_THAT(outcome.err, errors);
-}
 
 TEST(Emulate, TheProgramGetsItsArgumentsAndGivesItsStatus) {
   const Outcome outcome =
@@ -58,21 +38,12 @@ Words scenario_program(const char* mode, const Words& names) {
   return Words{built_program("nccl_scenario"), mode} + names;
 }
 
-class EmulatedProgram : public testing::Test {
- protected:
-  void SetUp() override {
-#ifndef LOCKSTEP_WITH_PROGRAMS
-    GTEST_SKIP() << "building NCCL programs needs the CUDA Toolkit and NCCL 2.28.7 or later";
-#endif
-  }
-};
-
 TEST_F(EmulatedProgram, ItsOwnKernelRunsUpToAnInstructionThatIsNotEmulated) {
   const Outcome outcome = emulate({}, {built_program("own_kernel")});
   expect_outcome(outcome, 0, "");
   EXPECT_EQ(outcome.out, "allocating gave 0\nlaunching gave cudaSuccess\n2 4 6 8\n");
-  expect_outcome(emulate({}, {built_program("own_kernel"), "count"}), 3,
-                 AllOf(HasSubstr("pmevent"), HasSubstr("double_all<float>"), HasSubstr("own_kernel.cu:9")));
+  expect_outcome(emulate({}, {built_program("own_kernel"), "transpose"}), 3,
+                 AllOf(HasSubstr("movmatrix"), HasSubstr("double_all<float>"), HasSubstr("own_kernel.cu:9")));
 }
 
 TEST_F(EmulatedProgram, AKernelRunsThoughTheHostOnlyPollsItsFlag) {

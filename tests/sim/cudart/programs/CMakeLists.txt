@@ -21,5 +21,18 @@ add_dependencies(own_kernel_static own_kernel)  # Or both would compile the obje
 add_executable(driver_user driver_user.cpp)
 target_link_libraries(driver_user PRIVATE CUDA::toolkit ${CMAKE_DL_LIBS})
 
+# cuda_program(<name> <code> <nvcc's option>...) compiles and links <name>.cu as a user would.
+function(cuda_program name code)
+  set(program ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/${name})
+  lockstep_nvcc(${program} SOURCE ${CMAKE_CURRENT_SOURCE_DIR}/${name}.cu CODE ${code} INCLUDES ${CMAKE_CURRENT_SOURCE_DIR}
+    OPTIONS -cudart shared -L${CUDAToolkit_LIBRARY_DIR} ${ARGN})
+  add_custom_target(${name}_program DEPENDS ${program})
+  add_dependencies(test_cudart ${name}_program)
+endfunction()
+cuda_program(litmus compute_75)
+cuda_program(mapping_user compute_90)
+cuda_program(runtime_user "sm_80;compute_80" -rdc=true ${CMAKE_CURRENT_SOURCE_DIR}/linked.cu)
+
 add_dependencies(test_cudart nccl_scenario own_kernel_static driver_user)
-target_compile_definitions(test_cudart PRIVATE LOCKSTEP_WITH_PROGRAMS $<$<TARGET_EXISTS:PkgConfig::openmpi>:LOCKSTEP_WITH_MPI>)
+target_compile_definitions(test_cudart PRIVATE LOCKSTEP_WITH_PROGRAMS LOCKSTEP_REAL_NCCL="${NCCL_LIBRARY}"
+  $<$<TARGET_EXISTS:PkgConfig::openmpi>:LOCKSTEP_WITH_MPI>)

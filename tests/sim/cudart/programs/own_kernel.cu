@@ -1,12 +1,12 @@
-// own_kernel [count | poll]   doubles four numbers. Then it reaches an instruction that is not emulated, or
-// waits for the kernel's flag without calling CUDA.
+// own_kernel [transpose | poll]   doubles four numbers. Then it reaches an instruction that is not emulated,
+// or waits for the kernel's flag without calling CUDA.
 #include <cstdio>
 #include <string>
 
 template <class T>
-__global__ void double_all(T* values, volatile int* done, bool counts_event) {
+__global__ void double_all(T* values, volatile int* done, bool transposes) {
   values[threadIdx.x] *= 2;
-  if (counts_event) asm volatile("pmevent 1;");
+  if (transposes) asm volatile("{.reg .b32 m; movmatrix.sync.aligned.m8n8.trans.b16 m, m;}");
   if (threadIdx.x == 0) *done = 1;
 }
 
@@ -18,7 +18,7 @@ int main(int count, char** words) {
   cudaMallocHost(&done, sizeof *done);
   *done = 0;
   cudaMemcpy(values, numbers, sizeof numbers, cudaMemcpyHostToDevice);
-  double_all<<<1, 4>>>(values, done, mode == "count");
+  double_all<<<1, 4>>>(values, done, mode == "transpose");
   std::printf("launching gave %s\n", cudaGetErrorName(cudaGetLastError()));
   while (mode == "poll" && __atomic_load_n(done, __ATOMIC_ACQUIRE) == 0) continue;
   cudaMemcpy(numbers, values, sizeof numbers, cudaMemcpyDeviceToHost);
