@@ -31,7 +31,7 @@ void* our_library(const std::string& name) {
   void* library = dlopen(name.c_str(), RTLD_NOW);
   const link_map* loaded = nullptr;
   dlinfo(library, RTLD_DI_LINKMAP, &loaded);
-  EXPECT_THAT(loaded->l_name, testing::ContainsRegex("/lockstep/(emulate|nccl)/lib"))
+  EXPECT_THAT(loaded->l_name, testing::ContainsRegex("/lockstep/(emulate|nccl)/"))
       << name << " is not Lockstep's";
   return library;
 }

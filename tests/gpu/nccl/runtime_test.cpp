@@ -201,8 +201,7 @@ TEST(Runtime, AnAsyncFreeWaitsItsTurnAndAResetFreesAll) {
   must(cudaDeviceReset());
   EXPECT_EQ(attributes_of(kept).type, cudaMemoryTypeUnregistered);
   EXPECT_EQ(cudaStreamQuery(stream), cudaErrorInvalidResourceHandle);
-  cudaGraph_t graph = nullptr;
-  EXPECT_EQ(cudaGraphCreate(&graph, 0), cudaErrorNotSupported);
+  EXPECT_EQ(cudaDestroyTextureObject(1), cudaErrorNotSupported);
 }
 
 }  // namespace

@@ -35,7 +35,7 @@ TEST_F(EmulatedProgram, ItsKernelsPrint) {
 }
 
 TEST_F(EmulatedProgram, AFailedAssertionEndsItOrIsReturned) {
-  const auto names_it = ContainsRegex("runtime_user.cu:[0-9]+.*number == 1");
+  const auto names_it = AllOf(ContainsRegex("runtime_user.cu:[0-9]+.*number == 1"), HasSubstr("of insist"));
   expect_outcome(run_feature("runtime_user", "assertion"), 1, names_it);
   expect_outcome(run_feature("runtime_user", "assertion", {"--keep-going"}), 0, names_it);
 }

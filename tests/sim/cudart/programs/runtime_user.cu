@@ -43,7 +43,7 @@ __global__ void greet(int number) {
   printf("%s %03d %.2f %llx %c%%\n", "thread", number, 0.5, 1ULL << 40, 'x');
 }
 
-__global__ void insist(int number) { assert(number == 1); }
+static __global__ void insist(int number) { assert(number == 1); }
 
 __global__ void use_heap(int* result) {
   int* const memory = new int[4]{1, 2, 3, 4};
