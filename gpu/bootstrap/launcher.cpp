@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "bootstrap/nccl_variables.h"
 #include "vocabulary/fail.h"
 #include "vocabulary/text.h"
 
@@ -147,6 +148,7 @@ NetworkSettings NetworkSettings::read(net::Platform& platform) {
     refuse("LOCKSTEP_RENDEZVOUS and LOCKSTEP_ORCHESTRATOR are both set; a job meets at one place");
   const auto find_interface = [&](std::string_view text) { return platform.interface_address(text); };
   settings.interface = environment.parsed("LOCKSTEP_INTERFACE", find_interface).value_or(settings.interface);
+  read_nccl_variables(platform, settings);
   return settings;
 }
 

@@ -27,10 +27,11 @@ struct Launcher {
 struct NetworkSettings {
   static NetworkSettings read(net::Platform& platform);
 
-  net::Address interface = net::Address::loopback();  // LOCKSTEP_INTERFACE
+  net::Address interface = net::Address::loopback();  // LOCKSTEP_INTERFACE, or else by NCCL's variables.
   std::string token;                                  // LOCKSTEP_TOKEN
   std::optional<net::HostAndPort> rendezvous;         // LOCKSTEP_RENDEZVOUS: process 0 listens there.
   std::optional<net::HostAndPort> orchestrator;       // LOCKSTEP_ORCHESTRATOR: `lockstep orchestrate` does.
+  std::optional<net::Address> comm_id;                // NCCL_COMM_ID: rank 0 of a unique id's job does.
 };
 
 // Nothing if no launcher started this process. Apart from the settings, so that a stray RANK in the

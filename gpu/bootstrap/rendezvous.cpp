@@ -1,6 +1,7 @@
 #include "bootstrap/rendezvous.h"
 
 #include <algorithm>
+#include <variant>
 
 #include "net/message.h"
 #include "vocabulary/text.h"
@@ -8,12 +9,17 @@
 namespace lockstep {
 namespace {
 
-using Question = std::optional<JoinRequest>;  // Nothing: the client gives up.
+struct WhoIsMissing {
+  bool gives_up = false;
+  LOCKSTEP_FIELDS(gives_up)
+};
+using Question = std::variant<JoinRequest, WhoIsMissing>;
 
 struct Answer {
   std::vector<std::string> texts;
   std::optional<net::ErrorMessage> failure;
-  LOCKSTEP_FIELDS(texts, failure)
+  std::optional<std::string> missing;  // For a client that goes on waiting, and gets another answer.
+  LOCKSTEP_FIELDS(texts, failure, missing)
 };
 
 }  // namespace
@@ -49,12 +55,14 @@ void RendezvousServer::rejected_caller(const std::string& why) {
 }
 
 void RendezvousServer::received(net::ConnectionId connection, std::string_view message) try {
-  if (Question request = net::decode<Question>(message)) {
-    enter(connection, std::move(*request));
-  } else if (join_on_.contains(connection)) {
-    tell_missing(connection, ErrorCode::timeout, "by the time-out");
-    withdraw(connection);
-  }
+  auto question = net::decode<Question>(message);
+  if (auto* request = std::get_if<JoinRequest>(&question)) return enter(connection, std::move(*request));
+  if (!join_on_.contains(connection)) return;
+  if (!std::get<WhoIsMissing>(question).gives_up)
+    return poller_.send(
+        connection, {net::encode(Answer{.missing = describe_missing(join_on_.at(connection), "by then")})});
+  tell_missing(connection, ErrorCode::timeout, "by the time-out");
+  withdraw(connection);
 } catch (const Error& error) {
   poller_.send(connection,
                {net::encode(Answer{.failure = error.within("the rendezvous turned this process away")})});
@@ -112,8 +120,7 @@ void RendezvousServer::withdraw(net::ConnectionId connection) {
   if (arrivals.requests.empty()) joins_.erase(entry.mapped());
 }
 
-void RendezvousServer::tell_missing(net::ConnectionId connection, ErrorCode code, const char* when) {
-  const Join& join = join_on_.at(connection);
+std::string RendezvousServer::describe_missing(const Join& join, const char* when) const {
   const Arrivals& arrivals = joins_.at(join);
   std::vector<int> never_came;
   std::vector<int> went;
@@ -130,6 +137,11 @@ void RendezvousServer::tell_missing(net::ConnectionId connection, ErrorCode code
     why += fmt::format("; this job's id is {}, and processes with the id {} are waiting too",
                        quote(join.first), quote(other->first.first));
   }
+  return why;
+}
+
+void RendezvousServer::tell_missing(net::ConnectionId connection, ErrorCode code, const char* when) {
+  const std::string why = describe_missing(join_on_.at(connection), when);
   poller_.send(connection, {net::encode(Answer{.failure = Error(code, why)})});
   if (options_.log) options_.log(why);
 }
@@ -140,7 +152,10 @@ RendezvousClient::RendezvousClient(net::SocketPoller& poller, const net::Endpoin
   poller.send(connection_, {net::encode(Question(request))});
 }
 
-void RendezvousClient::give_up() { poller_.send(connection_, {net::encode(Question())}); }
+void RendezvousClient::give_up() { poller_.send(connection_, {net::encode(Question(WhoIsMissing{true}))}); }
+void RendezvousClient::ask_for_missing() {
+  poller_.send(connection_, {net::encode(Question(WhoIsMissing{}))});
+}
 
 std::vector<std::string> RendezvousClient::texts() const {
   auto answer = net::decode<Answer>(answer_.value());
@@ -149,6 +164,7 @@ std::vector<std::string> RendezvousClient::texts() const {
 }
 
 void RendezvousClient::received(net::ConnectionId /*connection*/, std::string_view message) {
+  if (auto missing = net::decode<Answer>(message).missing) return void(missing_ = std::move(missing));
   if (!answer_) answer_ = message;
   ended_();
 }

@@ -64,6 +64,7 @@ class RendezvousServer final : net::SocketPoller::Handler {
   bool is_only(const Join& join) const;
   void conclude(const Join& join);
   void withdraw(net::ConnectionId connection);
+  std::string describe_missing(const Join& join, const char* when) const;
   void tell_missing(net::ConnectionId connection, ErrorCode code, const char* when);
 
   net::SocketPoller& poller_;
@@ -83,7 +84,9 @@ class RendezvousClient final : net::SocketPoller::Handler {
   RendezvousClient(const RendezvousClient&) = delete;
   RendezvousClient& operator=(const RendezvousClient&) = delete;
 
-  void give_up();  // Asks who is missing.
+  void give_up();          // The answer then says who is missing.
+  void ask_for_missing();  // It goes on waiting.
+  const std::optional<std::string>& missing() const { return missing_; }
   bool has_answer() const { return answer_.has_value(); }
   std::vector<std::string> texts() const;  // Or throws the answer.
   const std::optional<net::Disconnect>& disconnect() const { return disconnect_; }
@@ -95,7 +98,7 @@ class RendezvousClient final : net::SocketPoller::Handler {
   net::SocketPoller& poller_;
   std::function<void()> ended_;
   net::ConnectionId connection_;
-  std::optional<std::string> answer_;
+  std::optional<std::string> answer_, missing_;
   std::optional<net::Disconnect> disconnect_;
 };
 

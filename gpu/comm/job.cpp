@@ -2,10 +2,12 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "bootstrap/launcher.h"
 #include "bootstrap/mpi_plugin.h"
+#include "bootstrap/nccl_variables.h"
 #include "comm/runtime.h"
 #include "lockstep/crc32.h"
 #include "net/message.h"
@@ -19,26 +21,42 @@ constexpr std::string_view id_mark = "lockstep id";
 constexpr std::size_t id_contents_start = id_mark.size() + sizeof(std::uint32_t);
 
 struct IdContents {
-  net::Endpoint endpoint;
+  net::Endpoint endpoint;     // With no token, it is NCCL_COMM_ID's.
   std::uint32_t network = 0;  // A digest of its maker's Platform::network_identity.
   LOCKSTEP_FIELDS(endpoint, network)
 };
 
 std::uint32_t digest_of(std::string_view text) { return crc32(net::bytes_of(text)); }
 
-RendezvousPoint point_of(const UniqueId& id, net::Platform& platform) {
+net::Endpoint endpoint_of(const UniqueId& id, net::Platform& platform) {
   const std::string_view bytes = net::text_of(id.bytes);
   if (!bytes.starts_with(id_mark)) refuse("the unique id was not made by make_unique_id");
   if (net::decode<std::uint32_t>(bytes.substr(id_mark.size())) != digest_of(bytes.substr(id_contents_start)))
     refuse("the unique id is damaged: all 128 bytes must be passed on");
   const auto contents = net::decode<IdContents>(bytes.substr(id_contents_start));
-  const net::Address address = contents.endpoint.address;
-  if (address.is_loopback() && contents.network != digest_of(platform.network_identity())) {
+  if (contents.endpoint.address.is_loopback() && contents.network != digest_of(platform.network_identity())) {
     fail(ErrorCode::network,
          "the unique id was made on another machine, which listens only on its loopback; set "
          "LOCKSTEP_INTERFACE for every process to the network that joins them");
   }
-  return {[address] { return address; }, "the rendezvous " + address.text(), contents.endpoint.token, false};
+  return contents.endpoint;
+}
+
+// The address is no secret. On loopback it only names a local socket, whose two ends check each other's user.
+RendezvousPoint comm_id_point(const net::Address& named, const NetworkSettings& settings) {
+  if (!named.is_loopback() && settings.token.empty()) {
+    refuse(
+        "NCCL_COMM_ID is {}, where anyone on that network could join; give all processes one LOCKSTEP_TOKEN "
+        "that is new for each job, as from `openssl rand -hex 16`",
+        named.text());
+  }
+  const net::Address address = named.is_loopback() ? net::Address::local("lockstep-" + named.text()) : named;
+  return {.locate = [address] { return address; },
+          .name = "the rendezvous of rank 0, " + named.text(),
+          .token = net::stretch_token(settings.token),
+          .advice =
+              "give every process the same NCCL_COMM_ID, with an address of rank 0's machine that all "
+              "can reach, and set NCCL_SOCKET_IFNAME to that network"};
 }
 
 // Anyone can list the names of sockets. Only this user's processes are admitted, so a job that its launcher
@@ -77,20 +95,52 @@ RendezvousPoint point_of(const Launcher& launcher, const NetworkSettings& settin
           net::stretch_token(settings.token)};
 }
 
+// Many machines know their own name as a loopback address, which the others don't.
+net::Address as_others_know_it(const net::Address& address, const NetworkSettings& settings) {
+  const bool misleads = address.family() != AF_UNIX && address.is_loopback() &&
+                        !settings.interface.is_loopback() && !address.text().starts_with("127.0.0.1:");
+  return misleads ? settings.interface.with_port(address.port()) : address;
+}
+
 net::Address address_to_host(const RendezvousPoint& point, const NetworkSettings& settings) {
   const std::optional<net::Address> address = point.locate();
   if (!address) fail(ErrorCode::network, "cannot open {}: its host's name is unknown", point.name);
-  // Many machines know their own name as a loopback address, which the others don't.
-  const bool misleads = address->family() != AF_UNIX && address->is_loopback() &&
-                        !settings.interface.is_loopback() && !address->text().starts_with("127.0.0.1:");
-  return misleads ? settings.interface.with_port(address->port()) : *address;
+  return as_others_know_it(*address, settings);
+}
+
+net::Endpoint comm_id_endpoint(const NetworkSettings& settings) {
+  const net::Address& given = settings.comm_id.value();
+  const net::Address named = given.family() == AF_INET ? as_others_know_it(given, settings) : given;
+  comm_id_point(named, settings);  // A missing token is refused as early as can be.
+  return {named, ""};
+}
+
+// Each join has a rendezvous of its own, so the address serves one communicator after another.
+Job::Exchange exchange_at_comm_id(const RendezvousPoint& point, int size, const std::vector<int>& ranks,
+                                  const std::stop_token& stop) {
+  return [=](const std::string& mine, std::chrono::milliseconds timeout) {
+    const std::shared_ptr<ProgressEngine> engine = Runtime::of_this_process().progress_engine();
+    std::optional<HostedRendezvous> hosted;
+    if (std::ranges::count(ranks, 0) > 0)
+      hosted.emplace(engine, point.locate().value(), point.token, RendezvousServer::Options{0, size});
+    try {
+      return meet_at(*engine, point, {0, size, ranks, mine}, timeout, stop);
+    } catch (const Error&) {
+      if (hosted && stop.stop_requested()) hosted->closing_code = ErrorCode::aborted;
+      throw;
+    }
+  };
 }
 
 }  // namespace
 
+void use_nccl_variables() { start_reading_nccl_variables(); }
+
 UniqueId make_unique_id() {
   Runtime& runtime = Runtime::of_this_process();
-  const net::Endpoint endpoint = runtime.open_id(NetworkSettings::read(runtime.platform).interface);
+  const NetworkSettings settings = NetworkSettings::read(runtime.platform);
+  const net::Endpoint endpoint =
+      settings.comm_id ? comm_id_endpoint(settings) : runtime.open_id(settings.interface);
   UniqueId id;
   std::string contents = net::encode(IdContents{endpoint, digest_of(runtime.platform.network_identity())});
   contents.resize(id.bytes.size() - id_contents_start);
@@ -101,7 +151,14 @@ UniqueId make_unique_id() {
 
 Job Job::from_id(const UniqueId& id, int size, std::vector<int> ranks, std::stop_token stop) {
   check_join_ranks(size, ranks);
-  const RendezvousPoint point = point_of(id, Runtime::of_this_process().platform);
+  net::Platform& platform = Runtime::of_this_process().platform;
+  const net::Endpoint endpoint = endpoint_of(id, platform);
+  if (endpoint.token.empty()) {
+    const RendezvousPoint point = comm_id_point(endpoint.address, NetworkSettings::read(platform));
+    return {exchange_at_comm_id(point, size, ranks, stop), ranks, nullptr, stop};
+  }
+  const RendezvousPoint point{[address = endpoint.address] { return address; },
+                              "the rendezvous " + endpoint.address.text(), endpoint.token, false};
   Exchange exchange = [point, size, ranks, stop](const std::string& mine, std::chrono::milliseconds timeout) {
     Runtime& runtime = Runtime::of_this_process();
     try {

@@ -13,9 +13,13 @@ struct RendezvousPoint {
   std::string name;
   std::string token;
   bool opens_later = true;  // If not, a closed port means that it is over.
+  std::string advice =      // For a rank that has waited long.
+      "across machines, set LOCKSTEP_INTERFACE for every process to the network that joins them (the drop-in "
+      "for NCCL also takes NCCL_SOCKET_IFNAME)";
 };
 
-// Tries again, ever more slowly, until the time-out.
+// Tries again, ever more slowly, until the time-out. After a minute it says on standard error what it waits
+// for.
 std::vector<std::string> meet_at(ProgressEngine& engine, const RendezvousPoint& point,
                                  const JoinRequest& request, std::chrono::milliseconds timeout,
                                  const std::stop_token& stop);

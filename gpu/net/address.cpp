@@ -90,18 +90,27 @@ Address Address::loopback() {
   return from_bytes(image_of(sockaddr_in{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}}));
 }
 
-Address Address::of_interface(std::string_view text) {
+std::vector<Interface> Interface::list() {
   const auto all = list_interfaces();
-  std::vector<std::string> known;
+  std::vector<Interface> found;
   for (const int family : {AF_INET, AF_INET6}) {
     for (const ifaddrs* entry = all.get(); entry != nullptr; entry = entry->ifa_next) {
       const sockaddr* address = entry->ifa_addr;
       if (address == nullptr || address->sa_family != family || (entry->ifa_flags & IFF_UP) == 0) continue;
       // A link-local address means something only together with the caller's own interface.
       if (family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&as_ipv6(address).sin6_addr)) continue;
-      if (text == entry->ifa_name || in_subnet(address, text)) return copy_address(address);
-      known.push_back(fmt::format("{} ({})", entry->ifa_name, host_text(address)));
+      const sockaddr* mask = entry->ifa_netmask != nullptr ? entry->ifa_netmask : address;
+      found.push_back({entry->ifa_name, copy_address(address), copy_address(mask)});
     }
+  }
+  return found;
+}
+
+Address Address::of_interface(std::string_view text) {
+  std::vector<std::string> known;
+  for (const Interface& it : Interface::list()) {
+    if (text == it.name || in_subnet(it.address.get(), text)) return it.address;
+    known.push_back(fmt::format("{} ({})", it.name, host_text(it.address.get())));
   }
   refuse("{} is no interface, address or subnet of this machine, which has {}", quote(text),
          known.empty() ? "none that is up" : join(known));
@@ -149,6 +158,21 @@ int Address::port() const { return ntohs(as_ipv4(get()).sin_port); }
 
 bool Address::is_loopback() const {
   return family() == AF_UNIX || in_subnet(get(), family() == AF_INET ? "127.0.0.0/8" : "::1");
+}
+
+bool Address::is_wildcard() const {
+  return family() != AF_UNIX && (host_bytes(get()).find_first_not_of('\0') == std::string_view::npos ||
+                                 in_subnet(get(), "::ffff:0.0.0.0"));
+}
+
+bool Address::is_in_subnet(const Address& member, const Address& mask) const {
+  if (family() != member.family() || family() != mask.family()) return false;
+  const std::string_view own = host_bytes(get()), other = host_bytes(member.get()),
+                         bits = host_bytes(mask.get());
+  for (std::size_t i = 0; i < own.size(); ++i) {
+    if (((own[i] ^ other[i]) & bits[i]) != 0) return false;
+  }
+  return true;
 }
 
 std::string Address::interface_name() const {

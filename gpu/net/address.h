@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace lockstep::net {
 
@@ -34,6 +35,8 @@ class Address {
   Address with_port(int port) const;
   int port() const;
   bool is_loopback() const;  // Local names too.
+  bool is_wildcard() const;  // 0.0.0.0 or ::, which stand for every interface.
+  bool is_in_subnet(const Address& member, const Address& mask) const;
   int family() const { return storage_.ss_family; }
   std::string text() const;
   std::string_view bytes() const { return {reinterpret_cast<const char*>(&storage_), size_}; }
@@ -52,6 +55,15 @@ class Address {
  private:
   sockaddr_storage storage_{};
   socklen_t size_ = 0;
+};
+
+// One address of a network interface that is up.
+struct Interface {
+  static std::vector<Interface> list();  // Asks the operating system. IPv4 comes first.
+
+  std::string name;
+  Address address;
+  Address mask;
 };
 
 }  // namespace lockstep::net

@@ -17,7 +17,7 @@
 
 namespace lockstep::net {
 
-constexpr std::uint32_t protocol_version = 4;
+constexpr std::uint32_t protocol_version = 5;
 std::string make_greeting(std::string_view challenge, std::uint32_t version = protocol_version);
 
 class Handshake {

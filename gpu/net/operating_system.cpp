@@ -258,6 +258,7 @@ class Linux final : public Platform {
 
   std::optional<Address> resolve(const HostAndPort& name) override { return Address::resolve(name); }
   Address interface_address(std::string_view text) override { return Address::of_interface(text); }
+  std::vector<Interface> interfaces() override { return Interface::list(); }
 
   std::string why_no_shared_files() override {
     char link[32] = {};

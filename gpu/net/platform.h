@@ -109,6 +109,7 @@ class Platform {
   virtual std::optional<Address> resolve(const HostAndPort& name) = 0;
   // From an interface's name, one of this machine's addresses, or a subnet such as 10.0.0.0/8.
   virtual Address interface_address(std::string_view text) = 0;
+  virtual std::vector<Interface> interfaces() { return {}; }  // For NCCL's variables to choose from.
 
   virtual std::string why_no_shared_files() = 0;  // "" if there can be some.
   virtual std::unique_ptr<SharedFile> make_shared_file(std::size_t bytes, SharedFile::Use use) = 0;

@@ -15,6 +15,7 @@ struct ThreadContext {
   std::uintptr_t id = 0;              // 0: this object's address.
   void* open_group = nullptr;
   void* open_nccl_group = nullptr;
+  std::uint64_t nccl_caller = 0;  // Once the drop-in needs a number for it that no later thread gets.
 };
 
 // Tools have their own copy of this folder's code, so this function is defined in the library alone.

@@ -25,6 +25,10 @@ struct UniqueId {
 // Starts a rendezvous in this process, which must live until all ranks have joined.
 UniqueId make_unique_id();
 
+// From now on this process also reads NCCL_SOCKET_IFNAME and NCCL_COMM_ID, as the drop-in for NCCL does. With
+// the second, make_unique_id starts nothing: the id names that address, where rank 0 listens while it joins.
+void use_nccl_variables();
+
 // One participant's way to meet the others. A participant is a process, or a thread, with one or more ranks.
 struct Job {
   // Returns what every participant gave, in one order for all, or throws an Error by the time-out.
