@@ -102,6 +102,7 @@ void CommState::set_up() {
   if (suits_shm_engine(*this)) repeated_calls_ = std::make_unique<RepeatedCalls>(*this);
   observer.start(++runtime.communicators);
   group->interruption = nullptr;
+  if (settings.outlives_processes && !on_host()) abort().outlive_processes();
 }
 
 CommState::~CommState() {
@@ -150,6 +151,7 @@ Meeting CommState::meeting(std::string_view purpose, std::span<const int> speake
         timeout.count(), speakers[0], describe_ranks(absent), purpose);
   };
   const auto is_excused = [this, purpose](int rank) {
+    if (abort().flags.has_ended(rank)) abort().flags.stop();
     if (abort().departures.has_left(rank)) abort().fail_and_throw(departure_of(rank, purpose));
     return false;
   };

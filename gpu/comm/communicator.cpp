@@ -69,6 +69,17 @@ int Communicator::size() const { return state().ranks(); }
 const Device& Communicator::device() const { return state().devices[rank_]; }
 int Communicator::processes() const { return state().group->processes(); }
 
+std::vector<int> Communicator::gpu_numbers() const {
+  const CommState& comm = state();
+  std::map<std::pair<int, int>, int> known;
+  std::vector<int> numbers(comm.ranks());
+  for (int rank = 0; rank < comm.ranks(); ++rank) {
+    const std::pair place(comm.routes.host[comm.process_of(rank)], comm.routes.gpu[rank]);
+    numbers[rank] = known.emplace(place, known.size()).first->second;
+  }
+  return numbers;
+}
+
 std::vector<std::string> Communicator::transports() const {
   std::set<TransportKind> kinds;
   for (int process = 0; process < processes(); ++process) {
@@ -155,5 +166,10 @@ void Communicator::set_timeout(std::chrono::milliseconds timeout) {
 }
 
 void Communicator::abort() const { state().abort_by(rank_); }
+
+void Communicator::withdraw() const {
+  CommState& comm = state();
+  comm.on_host() || comm.is_one_launch_set() ? abort() : comm.abort().withdraw(rank_);
+}
 
 }  // namespace lockstep

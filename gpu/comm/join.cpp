@@ -64,6 +64,8 @@ void require_same_settings(std::span<Joiner* const> joiners) {
   compare("scratch_bytes", &Settings::scratch_bytes);
   compare("compare_results", &Settings::compare_results);
   compare("independent_launches", &Settings::independent_launches);
+  compare("sends", [](const Settings& it) { return name(it.sends); });
+  compare("outlives_processes", &Settings::outlives_processes);
   compare("transport", [](const Settings& it) { return it.transport.empty() ? "none" : it.transport; });
   compare("algorithms or their tuning profile",
           [](const Settings& it) { return it.algorithms.fingerprint(); });

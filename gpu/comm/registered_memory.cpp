@@ -31,7 +31,8 @@ SharedMemory memory_for(const Registration& wish, const CommState& comm) {
 struct RegionHandle {
   std::size_t bytes = 0;
   std::string ticket;
-  LOCKSTEP_FIELDS(bytes, ticket)
+  bool is_borrowed = false;
+  LOCKSTEP_FIELDS(bytes, ticket, is_borrowed)
 };
 
 void map_region(const CommState& comm, RegisteredRegion& region, std::span<const std::string> tickets) {
@@ -93,17 +94,20 @@ void RegisteredRegions::add(CommState& comm, std::span<Registration* const> loca
     std::map<int, RegionHandle> handles;
     for (const Registration* wish : local) {
       const SharedMemory& memory = region->own[wish->rank] = memory_for(*wish, comm);
-      handles[wish->rank] = {wish->bytes, can_map ? memory.ticket() : ""};
+      handles[wish->rank] = {wish->bytes, can_map ? memory.ticket() : "", wish->own != nullptr};
     }
     return handles;
   };
   for (const auto& handles : comm.group->all_or_none(allocate_own, "registered memory")) {
     for (const auto& [rank, handle] : handles) {
-      sizes.at(rank) = {rank, std::to_string(handle.bytes)};
+      // The callers' own memory may differ in size, and counts as far as all of it goes.
+      if (!handle.is_borrowed) sizes[rank] = {rank, std::to_string(handle.bytes)};
+      region->bytes = std::min(region->bytes, handle.bytes);
       tickets[rank] = handle.ticket;
     }
   }
-  require_agreement("the size of registered memory", sizes);
+  std::erase_if(sizes, [](const Claim& it) { return it.value.empty(); });
+  if (!sizes.empty()) require_agreement("the size of registered memory", sizes);
   if (can_map) comm.group->all_or_none([&] { map_region(comm, *region, tickets); }, "registered memory");
   for (Registration* wish : local) wish->memory = {region, region->own[wish->rank].data()};
   const std::lock_guard lock(mutex_);
@@ -135,7 +139,7 @@ std::optional<RegisteredCall> RegisteredRegions::find(std::span<Operation* const
   for (const Operation* operation : by_rank) {
     const auto input = find(*operation, operation->input);
     const auto output = find(*operation, operation->output);
-    if (!input || !output) return std::nullopt;
+    if (!input || !output || operation->ignores_registration) return std::nullopt;
     const RegisteredCall own{*input, *output, operation->placement};
     if (found && *found != own) return std::nullopt;
     found = own;

@@ -12,7 +12,7 @@ namespace {
 struct Regrouper {
   int rank;
   std::stop_token stop;
-  int color = 0;
+  std::int64_t color = 0;
   int key = 0;
   std::vector<int> kept;
   std::shared_ptr<CommState> child;
@@ -74,26 +74,26 @@ struct Child {
 
 struct SplitOffer {
   std::uint64_t nonce = 0;
-  std::map<int, std::pair<int, int>> colors_and_keys;  // By rank.
+  std::map<int, std::pair<std::int64_t, int>> colors_and_keys;  // By rank.
   LOCKSTEP_FIELDS(nonce, colors_and_keys)
 };
 
 void split_for_process(CommState& parent, Regroupers regroupers) {
   SplitOffer own{parent.runtime.platform.random()};
-  std::set<int> own_colors;
+  std::set<std::int64_t> own_colors;
   for (const Regrouper* it : regroupers) {
     own.colors_and_keys[it->rank] = {it->color, it->key};
     if (it->color >= 0) own_colors.insert(it->color);
   }
   const std::vector<SplitOffer> offers = parent.group->all_or_none([&] { return own; }, "called split");
-  std::map<int, std::set<std::pair<int, int>>> ranked;  // Keys and ranks, by color.
+  std::map<std::int64_t, std::set<std::pair<int, int>>> ranked;  // Keys and ranks, by color.
   for (const SplitOffer& offer : offers) {
     for (const auto& [rank, choice] : offer.colors_and_keys)
       ranked[choice.first].emplace(choice.second, rank);
   }
   parent.runtime.retired.free_on(parent.local_gpus());
   std::vector<Child> children;
-  for (const int color : own_colors) {
+  for (const std::int64_t color : own_colors) {
     std::vector<int> members;
     for (const auto& [key, rank] : ranked[color]) members.push_back(rank);
     children.emplace_back(parent, std::move(members), CallLog::mix(offers[0].nonce, color), regroupers,
@@ -237,7 +237,7 @@ class Shrinking {
 
 }  // namespace
 
-std::optional<Communicator> Communicator::split(int color, int key) const {
+std::optional<Communicator> Communicator::split(std::int64_t color, int key) const {
   CommState& parent = state();
   Regrouper own{rank_, parent.next_abort_of(rank_), color, key};
   check();

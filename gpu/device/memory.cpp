@@ -53,12 +53,7 @@ void* allocate(const Device& device, std::size_t bytes) {
 // Frees it now, or else in a later call of this or of free_closed_exports.
 void release(const Device& device, void* allocation) {
   if (device.gpu() == nullptr) return std::free(allocation);
-  std::unique_lock lock(exports().mutex);
-  const auto exported = exports().by_address.find(allocation);
-  const bool was_exported = exported != exports().by_address.end();
-  if (was_exported) exported->second.freed_on = device;
-  lock.unlock();
-  was_exported ? free_closed_exports() : free_on_gpu(device, allocation);
+  if (!free_once_closed(device, allocation)) free_on_gpu(device, allocation);
 }
 
 void* allocate_pinned(const Gpu& gpu, std::size_t bytes) {
@@ -106,6 +101,16 @@ std::shared_ptr<const net::SharedFile> lease_on(const void* allocation) {
       net::this_platform().make_shared_file(1, net::SharedFile::Use::whole);
   exports().by_address[allocation].lease = lease;
   return lease;
+}
+
+bool free_once_closed(const Device& device, void* allocation) {
+  std::unique_lock lock(exports().mutex);
+  const auto exported = exports().by_address.find(allocation);
+  if (exported == exports().by_address.end()) return false;
+  exported->second.freed_on = device;
+  lock.unlock();
+  free_closed_exports();
+  return true;
 }
 
 // Freeing waits for the GPU, so it is done without the lock.

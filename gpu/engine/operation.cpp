@@ -74,6 +74,7 @@ void attach_buffers(Operation& collective, const Buffers& buffers, int ranks) {
   collective.output = checked_span(collective, "output", buffers.output,
                                    buffer_elements(call, ranks, collective.rank, Side::output));
   collective.placement = placement_of(collective, ranks);
+  collective.ignores_registration = buffers.ignores_registration;
   if (call.op == Op::premul_sum && !collective.input.empty()) {
     const std::span<const std::byte> scalar = checked_span(collective, "scalar", buffers.scalar.address, 1);
     if (buffers.scalar.on_device) {

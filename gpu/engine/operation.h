@@ -32,6 +32,7 @@ struct Operation {
   std::uint64_t scalar_bits = 0;
   Placement placement = Placement::any;  // `any` if it lacks an input or an output.
   bool reaches_peers = true;             // Whether other GPUs with peer access can touch its buffers.
+  bool ignores_registration = false;
 
   struct Observed {  // The Observer's notes.
     Observer* observer = nullptr;

@@ -44,6 +44,7 @@ std::vector<Introduction> introduce(ProcessGroup& group, std::span<const Device>
         {"transport", transport ? std::string(name(*transport)) : "none"},
         {"scratch_bytes", std::to_string(settings.scratch_bytes)},
         {"compare_results", fmt::format("{}", settings.compare_results)},
+        {"sends", std::string(name(settings.sends))},
         {"first_epoch", std::to_string(settings.first_epoch)},
         {"shape", fmt::format("{} blocks of {} threads", settings.shape.blocks, settings.shape.threads)},
         {"layout", settings.layout ? settings.layout->fingerprint() : "none"},
@@ -146,6 +147,11 @@ Routes agree_on_routes(ProcessGroup& group, std::span<const Device> devices, con
     if (routes.need_proxy(ranks.self, process)) routes.to[process] = routes.network;
   }
   return routes;
+}
+
+std::string_view name(SendMode mode) {
+  constexpr std::string_view names[] = {"standard", "buffered", "synchronous"};
+  return names[static_cast<int>(mode)];
 }
 
 Layout default_layout(std::span<const int> device_of_rank) {

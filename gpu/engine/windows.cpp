@@ -11,12 +11,17 @@ namespace {
 // A kernel may stand behind long work on its stream, and a graph may be launched at any time.
 constexpr std::chrono::seconds close_polling_after_launch(10);
 
-// Half as much memory as the plans have. A GPU needs several blocks to fill a link.
-ChannelSizes choose_channel_sizes(const ScratchSizes& sizes, std::size_t ranks, bool on_gpus) {
-  const std::size_t pair_bytes = sizes.plan_bytes / 2 / ranks / kernels::channel_depth;
-  const std::size_t slices = on_gpus ? std::clamp<std::size_t>(pair_bytes / (32 << 10), 2, 8) : 1;
-  return {static_cast<std::uint32_t>(slices),
-          static_cast<std::uint32_t>(std::clamp<std::size_t>(pair_bytes / slices / 16 * 16, 64, 256 << 10))};
+// A step is one slot of each of a pair's channels, and a GPU needs several channels to fill a link. They get
+// half as much memory as the plans have; or up to twice as much, for NCCL's eight steps of 512 KiB.
+ChannelSizes choose_channel_sizes(const ScratchSizes& sizes, const CommContext& comm) {
+  const bool is_buffered = comm.settings.sends == SendMode::buffered;
+  const std::uint32_t depth = is_buffered ? 8 : 2;
+  const std::size_t all_bytes = is_buffered ? 2 * sizes.plan_bytes : sizes.plan_bytes / 2;
+  const std::size_t step_bytes = std::min<std::size_t>(all_bytes / comm.ranks(), 4 << 20) / depth;
+  const std::size_t slices = comm.on_host() ? 1 : std::clamp<std::size_t>(step_bytes / (32 << 10), 2, 8);
+  const std::size_t piece_bytes =
+      std::clamp<std::size_t>(step_bytes / slices / 16 * 16, 64, (512 << 10) / (is_buffered ? 1 : 2));
+  return {static_cast<std::uint32_t>(slices), {depth, static_cast<std::uint32_t>(piece_bytes)}};
 }
 
 template <class T>
@@ -27,10 +32,7 @@ T* at_offset(const std::byte* base, std::size_t offset) {
 }  // namespace
 
 Windows::Windows(CommContext& comm, const ScratchSizes& sizes, std::size_t spare_bytes)
-    : comm_(comm),
-      sizes_(sizes),
-      channels_(choose_channel_sizes(sizes, comm.ranks(), !comm.on_host())),
-      handles_(comm.ranks()) {
+    : comm_(comm), sizes_(sizes), channels_(choose_channel_sizes(sizes, comm)), handles_(comm.ranks()) {
   const std::size_t channel_rows = comm.is_one_launch_set() ? 0 : comm.ranks();
   std::size_t used = 256;  // No offset is null.
   const auto take = [&](std::size_t bytes) {
@@ -39,8 +41,8 @@ Windows::Windows(CommContext& comm, const ScratchSizes& sizes, std::size_t spare
   };
   const std::size_t flag_bytes = sizeof(std::uint32_t) * comm.ranks() * sizes.semaphores;
   const std::size_t channel_flag_bytes = sizeof(std::uint32_t) * channel_rows * channel_semaphores;
-  const std::size_t slot_row = std::size_t{channels_.slices} * kernels::channel_depth *
-                               (sizeof(kernels::Label) + channels_.piece_bytes);
+  const std::size_t slot_row = std::size_t{channels_.slices} * channels_.ring.depth *
+                               (sizeof(kernels::Label) + channels_.ring.piece_bytes);
   offsets_ = {.flags = take(flag_bytes),
               .channel_flags = take(channel_flag_bytes),
               .counts = take(2 * flag_bytes),
@@ -101,8 +103,8 @@ void Windows::set_counters(const Device& device, std::byte* words, std::size_t b
             "setting up scratch");
 }
 
-// Flags and counts start at the first epoch, and so must every word of the packet area. Shared host memory
-// starts as zeros, and what is not touched costs nothing.
+// Flags and counts start at the first epoch, and so must every word of the packet area; slots are written
+// before they are read. Shared host memory starts as zeros, and what is not touched costs nothing.
 Windows::Handle Windows::allocate(int rank) {
   const Device& device = comm_.devices[rank];
   const bool is_shared = comm_.group->processes() > 1;
@@ -115,7 +117,7 @@ Windows::Handle Windows::allocate(int rank) {
     own.far = own.near;
   } else {
     const Stream stream(device);
-    set_counters(device, own.near.data(), own.near.size(), stream);
+    set_counters(device, own.near.data(), std::min(own.near.size(), offsets_.slots), stream);
     if (!given.empty()) set_counters(device, given.data(), sizes_.plan_bytes + sizes_.packet_bytes, stream);
     device.fill(own.near.data() + offsets_.tickets, std::byte{0}, offsets_.fifo - offsets_.tickets, stream);
     stream.synchronize();
@@ -123,7 +125,7 @@ Windows::Handle Windows::allocate(int rank) {
   }
   if (own.far.data() != nullptr) {
     std::fill_n(at_offset<std::uint32_t>(own.far.data(), 0),
-                (is_shared || comm_.on_host() ? offsets_.tickets : offsets_.end) / 4,
+                (is_shared || comm_.on_host() ? offsets_.tickets : offsets_.slots) / 4,
                 comm_.settings.first_epoch);
   }
   if (comm_.routes.uses_network) own.key = comm_.group->proxy.register_memory({own.far.data(), offsets_.end});
@@ -171,6 +173,7 @@ void Windows::add_view(const Device& device) {
 }
 
 void Windows::forward(const kernels::ProxyOp& op) {
+  if (comm_.abort().flags.has_ended(op.peer)) return;  // Such as word that its last message has been taken.
   Put put{handles_[op.peer].key};
   if (op.source == nullptr) {
     put.signal = Put::Signal{op.offset, static_cast<std::uint32_t>(op.size)};

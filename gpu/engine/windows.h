@@ -24,7 +24,7 @@ struct ScratchSizes {
 
 struct ChannelSizes {
   std::uint32_t slices;
-  std::uint32_t piece_bytes;
+  kernels::SlotRing ring;
 };
 
 class Windows {
@@ -42,6 +42,7 @@ class Windows {
   };
   const View& view(const Device& device) const { return views_.at(device.index()); }
   const ChannelSizes& channel_sizes() const { return channels_; }
+  bool has_synchronous_sends() const { return comm_.settings.sends == SendMode::synchronous; }
 
   // At least one of the ranks must be this process's, or the answer is only right as to `forwarded`.
   kernels::Path path(int from, int to) const;

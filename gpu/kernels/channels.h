@@ -1,16 +1,20 @@
 // Sends and receives among several processes. The two ends can't meet on the host and may group their calls
-// differently, so each ordered pair of ranks has standing channels: `slices` of them, each with two slots in
+// differently, so each ordered pair of ranks has standing channels: `slices` of them, each with some slots in
 // the receiver's memory and a semaphore each way. Piece k of a message goes by channel k mod slices.
 //
-// A window holds the incoming slots by [sender][slice][2], and then, for senders that need a proxy, the
-// outgoing ones by [receiver][slice][2]. Arguments::memory lists the windows, and ::slices the channels.
+// A window holds the incoming slots by [sender][slice][depth], and then, for senders that need a proxy, the
+// outgoing ones by [receiver][slice][depth]. Arguments::memory lists the windows, and ::slices the channels.
 #pragma once
 
 #include "lockstep/kernels/arguments.h"
 
 namespace lockstep::kernels {
 
-inline constexpr std::uint32_t channel_depth = 2;
+// A channel's slots. Their number is a power of two, since the counts that pick one wrap.
+struct SlotRing {
+  std::uint32_t depth;
+  std::uint32_t piece_bytes;
+};
 
 // Opens every slot, so that the receiver sees whether it was sent what it expects.
 struct alignas(16) Label {
@@ -46,8 +50,8 @@ struct Cursor {
 class ChannelEnd {
  public:
   LOCKSTEP_DEVICE ChannelEnd(const Arguments& arguments, const P2pWork& task, std::uint32_t number,
-                             std::uint32_t piece_bytes)
-      : work(task), slice(number), arguments_(arguments), piece_bytes_(piece_bytes) {}
+                             SlotRing ring)
+      : work(task), slice(number), arguments_(arguments), ring_(ring) {}
 
   // The semaphore that this end signals, and that which it waits on.
   LOCKSTEP_DEVICE std::uint32_t outgoing() const { return 2 * slice + (work.sends ? 0 : 1); }
@@ -55,7 +59,7 @@ class ChannelEnd {
 
   // What the incoming flag must reach for the next piece, when this end has signalled `count` times.
   LOCKSTEP_DEVICE std::uint32_t wanted(std::uint32_t count) const {
-    return work.sends ? count + 1 - channel_depth : count + 1;
+    return work.sends ? count + 1 - ring_.depth : count + 1;
   }
 
   // Where this end finds or leaves that piece, and where it ends up.
@@ -83,10 +87,12 @@ class ChannelEnd {
   LOCKSTEP_DEVICE const P2pMessage& message(const Cursor& cursor, const P2pMessage* messages) const {
     return messages[work.first_message + cursor.message];
   }
-  LOCKSTEP_DEVICE std::uint64_t offset(const Cursor& cursor) const { return cursor.piece * piece_bytes_; }
+  LOCKSTEP_DEVICE std::uint64_t offset(const Cursor& cursor) const {
+    return cursor.piece * ring_.piece_bytes;
+  }
   LOCKSTEP_DEVICE std::uint64_t length(const Cursor& cursor, const P2pMessage& whole) const {
     const std::uint64_t left = whole.bytes - offset(cursor);
-    return left < piece_bytes_ ? left : piece_bytes_;
+    return left < ring_.piece_bytes ? left : ring_.piece_bytes;
   }
 
   P2pWork work;
@@ -96,12 +102,12 @@ class ChannelEnd {
   LOCKSTEP_DEVICE std::byte* slot_in(int owner, std::uint64_t row, std::uint32_t count) const {
     const RankMemory& memory = arguments_.memory[owner];
     return (work.path == Path::near ? memory.near : memory.far).scratch +
-           ((row * arguments_.slices + slice) * channel_depth + count % channel_depth) *
-               (sizeof(Label) + piece_bytes_);
+           ((row * arguments_.slices + slice) * ring_.depth + (count & (ring_.depth - 1))) *
+               (sizeof(Label) + ring_.piece_bytes);
   }
 
   const Arguments& arguments_;
-  std::uint32_t piece_bytes_;
+  SlotRing ring_;
 };
 
 struct ExchangeParameters {
@@ -109,7 +115,8 @@ struct ExchangeParameters {
 
   Arguments arguments;
   std::uint32_t work_items;
-  std::uint32_t piece_bytes;
+  SlotRing ring;
+  bool is_synchronous;            // Sends end only once they have been received.
   const std::byte* staged_table;  // The work items, then the messages. Null if they fit below.
   alignas(16) std::byte inline_table[inline_bytes];
 };

@@ -10,7 +10,8 @@ class Exchanger {
  public:
   LOCKSTEP_DEVICE explicit Exchanger(const ExchangeParameters& parameters)
       : arguments_(parameters.arguments),
-        piece_bytes_(parameters.piece_bytes),
+        ring_(parameters.ring),
+        is_synchronous_(parameters.is_synchronous),
         work_items_(reinterpret_cast<const P2pWork*>(
             parameters.staged_table != nullptr ? parameters.staged_table : parameters.inline_table)),
         messages_(reinterpret_cast<const P2pMessage*>(work_items_ + parameters.work_items)),
@@ -44,6 +45,7 @@ class Exchanger {
       barrier();
       if (leads) going = pass_on(turn);
     }
+    if (leads && is_synchronous_) await_receives();
     for (std::uint32_t i = 0; i < channels_; ++i) {
       if (channel(i).work.path == Path::forwarded) drain_proxy_fifo(arguments_, channel(i).work.rank);
     }
@@ -52,7 +54,7 @@ class Exchanger {
  private:
   LOCKSTEP_DEVICE ChannelEnd channel(std::uint32_t index) const {
     const std::uint32_t number = index * block_count() + block_index();
-    return {arguments_, work_items_[number / arguments_.slices], number % arguments_.slices, piece_bytes_};
+    return {arguments_, work_items_[number / arguments_.slices], number % arguments_.slices, ring_};
   }
 
   LOCKSTEP_DEVICE static Semaphore semaphore(const ChannelEnd& end, std::uint32_t index) {
@@ -64,7 +66,7 @@ class Exchanger {
     std::uint32_t open = 0;
     while (open < channels_ && channel(open).done(cursors_[open])) ++open;
     if (open == channels_) return {-1, 0};
-    Spin spin(arguments_, channel(open).work.rank, channel(open).work.peer);
+    Spin spin(arguments_, channel(open).work.rank, channel(open).work.peer, channel(open).work.sends);
     do {
       for (std::uint32_t tried = 0; tried < channels_; ++tried) {
         last_ = (last_ + 1) % channels_;
@@ -81,6 +83,21 @@ class Exchanger {
     } while (spin.again());
     for (std::uint32_t i = 0; i < channels_; ++i) note_giving_up(arguments_, channel(i).work.rank);
     return {-1, 0};
+  }
+
+  // The block's own receives are done, so no peer is kept waiting meanwhile.
+  LOCKSTEP_DEVICE void await_receives() const {
+    for (std::uint32_t i = 0; i < channels_; ++i) {
+      const ChannelEnd end = channel(i);
+      const int rank = end.work.rank;
+      const int peer = end.work.peer;
+      if (!end.work.sends || has_given_up(arguments_, rank)) continue;
+      const std::uint32_t sent = load(signal_count(arguments_, semaphore(end, end.outgoing())));
+      const std::uint32_t* taken = flag_of(arguments_, rank, peer, semaphore(end, end.incoming()));
+      Spin spin(arguments_, rank, peer, true);
+      while (!has_reached(load_acquire(taken, scope_between(arguments_, rank, peer)), sent) && spin.again())
+        continue;
+    }
   }
 
   // A sender writes the slot's label, and a receiver checks it.
@@ -135,7 +152,8 @@ class Exchanger {
   }
 
   const Arguments& arguments_;
-  std::uint32_t piece_bytes_;
+  SlotRing ring_;
+  bool is_synchronous_;
   const P2pWork* work_items_;
   const P2pMessage* messages_;
   std::uint32_t channels_;

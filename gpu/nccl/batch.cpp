@@ -30,19 +30,37 @@ bool overlaps(const Range& range, std::span<const Range> others) {
   return after != others.begin() && std::prev(after)->end > range.begin;
 }
 
-// nccl-tests gives an all-to-all, and a send and a receive, one buffer. They read a copy instead.
+// The size of a collective's input if its output overlaps that otherwise than in place, and else 0.
+std::size_t overwritten_bytes(const CallInfo& info, const Communicator& ours) {
+  const Call call = info.call();
+  const auto bytes_of = [&](Side side) {
+    return buffer_elements(call, ours.size(), ours.rank(), side) * size_of(call.type);
+  };
+  const std::size_t input_bytes = bytes_of(Side::input), output_bytes = bytes_of(Side::output);
+  const Range input(info.input, input_bytes), output(info.output, output_bytes);
+  if (input_bytes == 0 || output_bytes == 0 || !overlaps(input, {&output, 1})) return 0;
+  if (!allows_in_place(call.collective)) return input_bytes;
+  const std::size_t shift =
+      input_bytes < output_bytes ? input.begin - output.begin : output.begin - input.begin;
+  return shift == in_place_offset(call, ours.size(), ours.rank()) * size_of(call.type) ? 0 : input_bytes;
+}
+
+// NCCL checks no overlap, and many work by the order of its loads and stores. Such calls read a copy instead.
+// nccl-tests gives an all-to-all, and a send and a receive, one buffer, so even strictness allows those.
 void stage_overwritten_inputs(Batch& batch) {
   const auto padded = [](std::size_t bytes) { return (bytes + 15) / 16 * 16; };
   const std::vector<Range> received = received_ranges(batch);
   std::vector<std::pair<CallInfo*, std::size_t>> staged;
   std::size_t total = 0;
   for (CallInfo& info : batch.infos) {
-    const bool is_exchange = info.collective == Collective::all_to_all;
-    if (!is_exchange && !info.is_message()) continue;
     if (info.input == nullptr || info.count == 0 || batch.state->hands_over(info)) continue;
-    const std::size_t bytes = info.block_bytes() * (is_exchange ? batch.state->communicator.size() : 1);
-    const Range output(info.output, bytes);
-    if (!overlaps({info.input, bytes}, is_exchange ? std::span(&output, 1) : std::span(received))) continue;
+    std::size_t bytes = 0;
+    if (info.is_message()) {
+      if (overlaps({info.input, info.block_bytes()}, received)) bytes = info.block_bytes();
+    } else if (!batch.state->strictness || info.collective == Collective::all_to_all) {
+      bytes = overwritten_bytes(info, batch.state->communicator);
+    }
+    if (bytes == 0) continue;
     staged.emplace_back(&info, bytes);
     total += padded(bytes);
   }
@@ -55,14 +73,16 @@ void stage_overwritten_inputs(Batch& batch) {
   }
 }
 
-void start(Communicator& communicator, const CallInfo& info, StreamHandle stream) {
-  const Type type = type_of(info.type);
-  if (info.receives) return communicator.receive(info.output, info.count, type, info.root, stream);
-  if (info.is_message()) return communicator.send(info.input, info.count, type, info.root, stream);
+void start(RankState& state, const CallInfo& info, StreamHandle stream) {
+  Communicator& communicator = state.communicator;
+  const Call call = state.strictness ? info.call() : info.call_in_bytes();
+  if (info.receives) return communicator.receive(info.output, call.count, call.type, info.root, stream);
+  if (info.is_message()) return communicator.send(info.input, call.count, call.type, info.root, stream);
   Scalar scalar;
   if (const std::optional<Premultiplier>& by = info.premultiplier)
     scalar = {by->address(), by->device_scalar != nullptr};
-  communicator.submit(info.call(), {info.input, info.output, scalar}, stream);
+  const bool ignores_windows = !state.strictness && !info.has_symmetric_kernel();
+  communicator.submit(call, {info.input, info.output, scalar, ignores_windows}, stream);
 }
 
 void hand_over(std::span<const Batch> batches) {
@@ -76,6 +96,16 @@ void hand_over(std::span<const Batch> batches) {
   handed[0].first->state->real->group([&] {
     for (const auto& [batch, info] : handed) batch->state->real->start(*info, batch->merged);
   });
+}
+
+// The calls of a non-blocking communicator return at once, so they need no group.
+void require_groups(std::span<const Batch> batches) {
+  std::optional<Caller> caller;
+  for (const Batch& batch : batches) {
+    if (!batch.state->strictness || !batch.comm->blocking) continue;
+    if (!caller) caller = Caller::next();
+    batch.state->strictness->require_group(batch.infos, *caller);
+  }
 }
 
 double call_estimate_us(const Communicator& communicator, const Call& call) {
@@ -94,19 +124,24 @@ void launch(std::span<Batch> batches) {
     busy.emplace_back(*batch.state);
     for (const CallInfo& info : batch.infos) batch.comm->note(info);
   }
+  require_groups(batches);
   for (Batch& batch : batches) {
     batch.merged = batch.state->merge(batch.streams);
+    if (batch.state->strictness) batch.state->strictness->follow_sends(batch.merged);
     stage_overwritten_inputs(batch);
   }
   group([&] {
     for (const Batch& batch : batches) {
       for (const CallInfo& info : batch.infos) {
-        if (!batch.state->hands_over(info)) start(batch.state->communicator, info, batch.merged);
+        if (!batch.state->hands_over(info)) start(*batch.state, info, batch.merged);
       }
     }
   });
   hand_over(batches);
-  for (const Batch& batch : batches) batch.state->branch(batch.merged, batch.streams);
+  for (const Batch& batch : batches) {
+    if (batch.state->strictness) batch.state->strictness->note_sends(batch.infos, batch.merged);
+    batch.state->branch(batch.merged, batch.streams);
+  }
 }
 
 double estimate_us(std::span<const Batch> batches) {

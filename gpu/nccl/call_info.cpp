@@ -25,6 +25,20 @@ Call CallInfo::call() const {
           .wraps_average = true};
 }
 
+Call CallInfo::call_in_bytes() const {
+  Call result = call();
+  if (reduces(collective)) return result;
+  result.type = Type::u8;
+  result.count = block_bytes();
+  return result;
+}
+
+bool CallInfo::has_symmetric_kernel() const {
+  if (collective == Collective::all_gather) return true;
+  return (collective == Collective::all_reduce || collective == Collective::reduce_scatter) &&
+         reducer == Reducer::sum && is_float(type_of(type)) && type != DataType::f64;
+}
+
 void CallInfo::validate(int ranks) const {
   lockstep::validate(call(), ranks);
   if (is_message() && (root < 0 || root >= ranks))

@@ -22,6 +22,8 @@ struct CallInfo {
   bool is_message() const { return collective == Collective::send_recv; }
   std::size_t block_bytes() const;
   Call call() const;
+  Call call_in_bytes() const;  // As NCCL's ranks must agree on it: the type counts only in a reduction.
+  bool has_symmetric_kernel() const;  // In NCCL. Only then must offsets in windows be the same on all ranks.
   void validate(int ranks) const;
   std::string describe() const;  // "ncclReduce of 4 f32, sum, root 1"
 

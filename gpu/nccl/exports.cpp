@@ -1,5 +1,4 @@
 // The functions of nccl.h. They are all in this file because an alias must be beside what it names.
-#include <bit>
 #include <cstring>
 
 #include "lockstep/gpu.h"
@@ -40,7 +39,7 @@ Team whole_team(const char* function, Handle comm) {
 }
 
 // Memory lasts only as long as its context, which the program may not hold yet.
-Gpu& current_gpu_for_good() {
+const Device& current_device_for_good() {
   struct Kept {
     net::Mutex mutex;
     std::map<int, Device> devices;
@@ -48,12 +47,10 @@ Gpu& current_gpu_for_good() {
   Kept& kept = net::process_local<Kept>();
   const Device device = current_device(NcclSettings::read().backend);
   const std::lock_guard lock(kept.mutex);
-  return *kept.devices.try_emplace(device.index(), device).first->second.gpu();
+  return kept.devices.try_emplace(device.index(), device).first->second;
 }
 
-// A rank registers alone, so no other learns of the buffer: it is only checked and recorded.
-void* register_buffer(RankState& state, const void* buffer, size_t bytes) {
-  if (buffer == nullptr || bytes == 0) return nullptr;
+void check_buffer(const RankState& state, const void* buffer, size_t bytes) {
   const Gpu& gpu = *state.communicator.device().gpu();
   const Gpu::Current current(gpu);
   const PointerInfo info = gpu.inspect(buffer);
@@ -62,6 +59,12 @@ void* register_buffer(RankState& state, const void* buffer, size_t bytes) {
     refuse("rank {}: buff is not memory of its GPU, {}", state.communicator.rank(), gpu.index());
   if (info.reaches_peers && info.bytes_left < bytes)  // A range that is mapped piece by piece may go on.
     refuse("size is {}, and buff's allocation ends after {} bytes", bytes, info.bytes_left);
+}
+
+// A rank registers alone, so no other learns of the buffer: it is only recorded. NCCL takes any range.
+void* register_buffer(RankState& state, const void* buffer, size_t bytes) {
+  if (buffer == nullptr || bytes == 0) return nullptr;
+  if (state.strictness) check_buffer(state, buffer, bytes);
   void* registration = new_token();
   state.registrations.set(registration);
   return registration;
@@ -71,19 +74,24 @@ void* register_buffer(RankState& state, const void* buffer, size_t bytes) {
 void register_window(Handle handle, void* buffer, size_t bytes, Window* made, int flags) {
   require_pointer(made, "win");
   *made = nullptr;
-  require_pointer(buffer, "buff");
-  if (bytes == 0) refuse("size is 0");
-  if (flags != 0 && flags != window_symmetric)
-    refuse("winFlags is {}; it must be 0 or NCCL_WIN_COLL_SYMMETRIC", flags);
   const SharedComm comm = find_comm(handle);
+  if (comm->settings.strict) {
+    require_pointer(buffer, "buff");
+    if (bytes == 0) refuse("size is 0");
+    if ((flags & ~window_symmetric) != 0)
+      refuse("winFlags is {}; it must be 0 or NCCL_WIN_COLL_SYMMETRIC", flags);
+  }
+  if (buffer == nullptr || bytes == 0) return;
   const std::shared_ptr<RankState> state = comm->ready();
+  check_buffer(*state, buffer, bytes);
   const auto window = static_cast<Window>(register_buffer(*state, buffer, bytes));
   // Ranks of one process reach each other's buffers anyway, and other windows may be used at any offsets.
-  if (state->communicator.processes() == 1 || flags != window_symmetric) {
+  if (state->communicator.processes() == 1 || (flags & window_symmetric) == 0) {
     *made = window;
     return;
   }
   add_to_group({"ncclCommWindowRegister", comm, [=] {
+                  const RelaxedCapture relaxed(*state->communicator.device().gpu());
                   const std::span memory(static_cast<std::byte*>(buffer), bytes);
                   state->registrations.set(window, RegisteredMemory(state->communicator, memory));
                   std::atomic_ref(*made).store(window);
@@ -92,7 +100,10 @@ void register_window(Handle handle, void* buffer, size_t bytes, Window* made, in
 
 void deregister_buffer(Handle handle, const void* registration) {
   const std::shared_ptr<RankState> state = find_comm(handle)->state();
-  if (registration != nullptr && !(state && state->registrations.remove(registration)))
+  if (registration == nullptr) return;
+  std::optional<RelaxedCapture> relaxed;  // A window's mappings are closed.
+  if (state) relaxed.emplace(*state->communicator.device().gpu());
+  if (!state || !state->registrations.remove(registration))
     misuse("the handle is not registered with this communicator");
 }
 
@@ -130,7 +141,7 @@ void ncclResetDebugInitInternal() {}
 Result ncclMemAlloc(void** buffer, size_t size) {
   return answer(__func__, buffer, [&]() -> void* {
     if (size == 0) return nullptr;
-    const Gpu& gpu = current_gpu_for_good();
+    const Gpu& gpu = *current_device_for_good().gpu();
     const Gpu::Current current(gpu);
     driver::Address address = 0;
     gpu.check(gpu.api.allocate(&address, size), "allocating");
@@ -141,15 +152,15 @@ Result ncclMemAlloc(void** buffer, size_t size) {
 Result ncclMemFree(void* buffer) {
   return guarded(__func__, [&] {
     if (buffer == nullptr) return;
-    const Gpu& gpu = current_gpu_for_good();
+    const Device& device = current_device_for_good();
+    if (free_once_closed(device, buffer)) return;  // Slower ranks may still have it mapped as a window.
+    const Gpu& gpu = *device.gpu();
     const Gpu::Current current(gpu);
     gpu.check(gpu.api.free(device_address(buffer)), "freeing");
   });
 }
 
-Result ncclGetUniqueId(Id* id) {
-  return answer(__func__, id, [] { return std::bit_cast<Id>(make_unique_id()); });
-}
+Result ncclGetUniqueId(Id* id) { return answer(__func__, id, make_id); }
 
 Result ncclCommInitRank(Handle* comm, int ranks, Id id, int rank) {
   return grouped(__func__, [&] { init_rank(comm, ranks, id, rank, nullptr); });

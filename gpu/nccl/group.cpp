@@ -100,6 +100,7 @@ void add_to_group(Handle handle, CallInfo info) {
   if (info.reducer < Reducer::sum || info.reducer >= Reducer::count)
     info.premultiplier = comm->premultiplier(info.reducer);
   info.validate(state->communicator.size());
+  if (info.count == 0 && !comm->settings.strict) return;  // In NCCL it waits for no other rank.
   std::vector<Batch>& batches = open_group()->batches;
   auto batch = std::ranges::find(batches, comm, &Batch::comm);
   if (batch == batches.end()) batch = batches.insert(batch, {comm, std::move(state)});

@@ -47,7 +47,9 @@ Settings library_settings(const NcclSettings& settings) {
   return {.timeout = settings.timeout,
           .reproducible = settings.reproducible,
           .wide_partials = settings.wide_partials,
-          .independent_launches = true};
+          .independent_launches = true,
+          .sends = settings.strict ? SendMode::synchronous : SendMode::buffered,
+          .outlives_processes = true};
 }
 
 // As in NCCL, the child's handle appears only when it is ready, and it is the parent that is in progress.
@@ -89,6 +91,11 @@ Device current_device(Backend backend) {
   return Device(has_context ? index : 0, backend);
 }
 
+Id make_id() {
+  use_nccl_variables();
+  return std::bit_cast<Id>(make_unique_id());
+}
+
 void init_rank(Handle* made, int ranks, const Id& id, int rank, const Config* config) {
   require_pointer(made, "comm");
   *made = nullptr;
@@ -97,6 +104,7 @@ void init_rank(Handle* made, int ranks, const Id& id, int rank, const Config* co
   const NcclSettings settings = NcclSettings::read();
   const Device device = current_device(settings.backend);
   const std::stop_source set_up;
+  use_nccl_variables();
   const Job job = Job::from_id(std::bit_cast<UniqueId>(id), ranks, {rank}, set_up.get_token());
   const SharedComm comm = make_comm(settings, is_blocking(config, settings, true));
   comm->set_up = set_up;
@@ -129,13 +137,16 @@ void init_all(Handle* made, int count, const int* devices) {
 void split_comm(Handle parent, int color, int key, Handle* made, const Config* config) {
   const SharedComm comm = find_comm(parent);
   require_pointer(made, "newcomm");
-  if (color < no_color) refuse("color is {}; it must be 0 or more, or NCCL_SPLIT_NOCOLOR", color);
+  if (color < no_color && comm->settings.strict)
+    refuse("color is {}; it must be 0 or more, or NCCL_SPLIT_NOCOLOR", color);
+  // To NCCL, the other negative numbers are colors like any.
+  const std::int64_t part = color == no_color ? std::int64_t{-1} : static_cast<std::uint32_t>(color);
   const std::shared_ptr<RankState> state = comm->ready();
   const bool revoked = comm->phase() == Comm::Phase::revoked;
   add_child("ncclCommSplit", comm, made, config, [=](const Communicator& ours) {
-    if (revoked) return ours.shrink().split(color, key);  // Only shrinking works after an abort.
+    if (revoked) return ours.shrink().split(part, key);  // Only shrinking works after an abort.
     const RankState::Busy busy(*state);
-    return ours.split(color, key);
+    return ours.split(part, key);
   });
 }
 
@@ -143,8 +154,9 @@ void shrink_comm(Handle parent, std::span<const int> left_out, Handle* made, con
                  int flags) {
   const SharedComm comm = find_comm(parent);
   require_pointer(made, "newcomm");
-  if (flags != 0 && flags != shrink_abort)
+  if ((flags & ~shrink_abort) != 0 && comm->settings.strict)
     refuse("shrinkFlags is {}; it must be 0 or NCCL_SHRINK_ABORT", flags);
+  flags &= shrink_abort;
   const std::shared_ptr<RankState> state =
       flags == shrink_abort && comm->state() ? comm->state() : comm->ready();
   const int own = state->communicator.rank(), size = state->communicator.size();

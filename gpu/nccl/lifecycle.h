@@ -10,6 +10,7 @@ namespace lockstep::nccl {
 
 Device current_device(Backend backend);  // As cudaGetDevice gives it.
 
+Id make_id();
 void init_rank(Handle* made, int ranks, const Id& id, int rank, const Config* config);
 void init_all(Handle* made, int count, const int* devices);
 void split_comm(Handle parent, int color, int key, Handle* made, const Config* config);

@@ -16,6 +16,7 @@ bool is_per_thread(StreamHandle stream) {
 
 RankState::RankState(Communicator ours, const NcclSettings& settings)
     : communicator(std::move(ours)),
+      strictness(settings.strict ? std::make_unique<Strictness>(communicator) : nullptr),
       real(settings.handed_over == 0 ? nullptr : std::make_unique<RealComm>(communicator, settings)),
       own_stream_(communicator.device()),
       link_(communicator.device(), Event::Timing::off),
@@ -73,11 +74,12 @@ void RankState::stop() {
   if (real) real->abort();
 }
 
-// There is no telling whether a graph is running, so `stop` must assume it.
+// There is no telling whether a graph is running, so `stop` must assume it. Here the kernels find out.
 void RankState::leave() {
-  constexpr std::chrono::milliseconds grace(250);
-  if (captured_ && busy_ == 0 && !has_failed() && done_.has_passed()) net::this_platform().sleep_for(grace);
-  stop();
+  stopped_ = true;
+  if (!captured_ || busy_ > 0 || !done_.has_passed()) return stop();
+  communicator.withdraw();
+  if (real) real->abort();
 }
 
 void RankState::drain() const {
@@ -97,13 +99,6 @@ void RankState::check() const {
     if (error.code() != ErrorCode::network || communicator.was_cut_short()) throw;
   }
   if (real) real->check();
-}
-
-bool RankState::has_failed() const try {
-  communicator.check();
-  return false;
-} catch (const Error&) {
-  return true;
 }
 
 }  // namespace lockstep::nccl

@@ -11,6 +11,7 @@
 #include "device/stream_order.h"
 #include "lockstep/registered_memory.h"
 #include "nccl/real_comm.h"
+#include "nccl/strictness.h"
 #include "net/this_process.h"
 
 namespace lockstep::nccl {
@@ -60,16 +61,16 @@ class RankState {
 
   // Refuses further calls and ends unfinished ones. Any thread may call it.
   void stop();
-  void leave();        // Stops, after giving the others time if this rank may well be done.
+  void leave();        // Stops for good, and spares the others if this rank is done.
   void drain() const;  // Waits for the calls made so far.
   void check() const;
 
   Registrations registrations;  // First, so that they outlast the kernels that the communicator waits for.
   Communicator communicator;
-  const std::unique_ptr<RealComm> real;  // Null unless calls are handed over.
+  const std::unique_ptr<Strictness> strictness;  // Null without LOCKSTEP_NCCL_STRICT.
+  const std::unique_ptr<RealComm> real;          // Null unless calls are handed over.
 
  private:
-  bool has_failed() const;
   Gpu& gpu() const { return *communicator.device().gpu(); }
 
   Stream own_stream_;

@@ -29,6 +29,7 @@ NcclSettings NcclSettings::read() {
     result.timeout = std::chrono::milliseconds(*milliseconds);
   result.reproducible = environment.number("LOCKSTEP_NCCL_REPRODUCIBLE", 0, 1) == 1;
   result.wide_partials = environment.number("LOCKSTEP_NCCL_WIDE_PARTIALS", 0, 1) == 1;
+  result.strict = environment.number("LOCKSTEP_NCCL_STRICT", 0, 1) == 1;
   environment.number("LOCKSTEP_NCCL_EXIT_ON_ERROR", 0, 1);  // Only checked here.
   if (const auto blocking = environment.number("NCCL_COMM_BLOCKING", 0, 1)) result.blocking = *blocking == 1;
   result.announce = environment.has("NCCL_DEBUG") && !same_name(environment.text("NCCL_DEBUG"), "none");

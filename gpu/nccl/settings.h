@@ -20,6 +20,7 @@ struct NcclSettings {
   bool wide_partials = false;
   std::optional<bool> blocking;  // Overrides every communicator's own choice.
   bool announce = false;
+  bool strict = false;  // The program is held to NCCL's guide, and not to what NCCL happens to accept.
 
   std::uint32_t handed_over = 0;  // A bit for each Collective; send_recv stands for ncclSend and ncclRecv.
   std::string real_library;

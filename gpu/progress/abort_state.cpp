@@ -150,7 +150,8 @@ void AbortState::examine() {
   if (is_handled_) return;
   if (const auto call = log_.audit_all()) return inquire(*call);
   if (!flags.is_stopped()) {
-    if (const auto need = unmet_need()) conclude({ErrorCode::network, *need});
+    if (const auto need = unmet_need())
+      conclude(withdrawals_.empty() ? Error(ErrorCode::network, *need) : withdrawal_verdict());
     return;
   }
   for (const auto& [key, explanation] : explanations_) {
@@ -161,6 +162,8 @@ void AbortState::examine() {
       return conclude({ErrorCode::mismatch, wrong});
   }
   if (flags.has_timed_out()) return inquire(0);
+  if (!withdrawals_.empty()) return conclude(withdrawal_verdict());
+  if (!outlived_.empty()) return conclude(loss_of(outlived_));
   conclude({ErrorCode::aborted, "the communicator was aborted by " + ranks_.describe(ranks_.self)});
 }
 
@@ -193,6 +196,7 @@ AbortState::Answer AbortState::statuses(std::uint64_t asked_call) const {
       const std::optional<kernels::Awaited> awaited = flags.awaited_by(rank);
       if (!awaited) continue;
       status.awaited = static_cast<int>(awaited->peer);
+      status.in_send = awaited->in_send != 0;
       // A kernel knows only the low half of its call's number.
       if (awaited->call != 0)
         status.stuck_call = status.calls - static_cast<std::uint32_t>(status.calls - awaited->call);
@@ -276,7 +280,41 @@ void AbortState::judge_losses() {
   for (int process = 0; process < ranks_.processes(); ++process) {
     if (is_lost(process)) lost.push_back(process);
   }
-  lost.empty() ? first_loss_.reset() : conclude(loss_of(lost));
+  // One that is only out of reach takes nothing from the proxy, which would hold up all of a rank's calls.
+  const bool goes_on = outlives_processes_ && !is_handled_ &&
+                       std::ranges::all_of(lost, [&](int process) { return has_ended(process); });
+  if (!lost.empty() && !goes_on) return conclude(loss_of(lost));
+  first_loss_.reset();
+  for (const int process : outlived_ = std::move(lost)) {
+    for (const int rank : ranks_.ranks_of[process]) flags.note_end(rank);
+  }
+}
+
+void AbortState::withdraw(int local_rank) {
+  const auto lock = job_.engine->lock_control();
+  withdrawals_.emplace(local_rank, now());
+  mark_withdrawals();
+  if (ranks_.processes() > 1) membership().announce(topic_, net::encode(Notice(Withdrawal{local_rank})));
+  job_.engine->wake();
+}
+
+bool AbortState::mark_withdrawals() {
+  bool has_more = false;
+  for (const auto& [rank, due] : withdrawals_) {
+    if (now() < due) {
+      has_more = true;
+    } else if (!flags.has_ended(rank)) {
+      flags.note_end(rank);
+      has_withdrawal_ = true;
+      bell.ring();
+    }
+  }
+  return has_more;
+}
+
+Error AbortState::withdrawal_verdict() const {
+  return make_error(ErrorCode::aborted, "the communicator was aborted by rank {}",
+                    withdrawals_.begin()->first);
 }
 
 bool AbortState::tick() {
@@ -286,7 +324,7 @@ bool AbortState::tick() {
   close_inquiry();
   judge_losses();
   if (std::exchange(calls_seen_, log_.calls()) != calls_seen_) last_call_ = now();
-  return !questions_.empty() || untold_ ||
+  return mark_withdrawals() || !questions_.empty() || untold_ ||
          (!verdict_ && (is_handled_ || first_loss_ || now() - last_call_ < vigil_after_call));
 }
 
@@ -333,6 +371,9 @@ void AbortState::received(int job_process, std::string_view message) {
     if (goodbye->closes) closed_[process] = goodbye->has_successor;
     others_children_.insert(goodbye->shrunk_to);
     bell.ring();
+  } else if (const auto* withdrawal = std::get_if<Withdrawal>(&notice)) {
+    if (withdrawal->rank >= 0 && withdrawal->rank < ranks_.ranks())
+      withdrawals_.emplace(withdrawal->rank, now() + grace_after_loss);
   } else if (!is_handled_) {
     conclude(make_error(
         ErrorCode::network, "the connection of {} to {} failed ({}), and the communicator was aborted",

@@ -49,6 +49,13 @@ class AbortState final : public net::StopSource, Membership::Subscriber {
   void note_borrowed_buffers() { borrows_buffers_ = true; }
   bool has_lender_stopped() const { return borrows_buffers_ && log_.has_another_stopped(); }
 
+  // From now on, the end of a process stops only the kernels that wait for it, and they stop the rest.
+  void outlive_processes() { outlives_processes_ = true; }
+
+  // An abort that takes effect once a kernel waits for the rank or in it, or the host needs it.
+  void withdraw(int local_rank);
+  bool has_withdrawal() const { return has_withdrawal_; }  // Of any rank, and long enough ago.
+
   void pin_flags(SharedMemory pinned);
   void explain_with(const void* key, Explanation explanation);  // An empty one takes it back.
 
@@ -85,8 +92,12 @@ class AbortState final : public net::StopSource, Membership::Subscriber {
     std::optional<net::ErrorMessage> verdict;
     LOCKSTEP_FIELDS(ranks, closes, has_successor, shrunk_to, verdict)
   };
+  struct Withdrawal {
+    int rank;
+    LOCKSTEP_FIELDS(rank)
+  };
   using Answer = std::vector<RankStatus>;
-  using Notice = std::variant<net::ErrorMessage, Question, Answer, Disconnect, Goodbye>;
+  using Notice = std::variant<net::ErrorMessage, Question, Answer, Disconnect, Goodbye, Withdrawal>;
   struct Inquiry {
     std::uint64_t call;
     net::Time since;
@@ -120,13 +131,16 @@ class AbortState final : public net::StopSource, Membership::Subscriber {
   void answer_questions();
   void close_inquiry();
   void judge_losses();
+  bool mark_withdrawals();  // Returns whether some are yet to be marked.
+  Error withdrawal_verdict() const;
 
   JoinedJob& job_;
   Topic topic_;
   const RankMap& ranks_;
   const LaunchSets& sets_;
   const CallLog& log_;
-  std::atomic<bool> has_successor_ = false, borrows_buffers_ = false;
+  std::atomic<bool> has_successor_ = false, borrows_buffers_ = false, outlives_processes_ = false,
+                    has_withdrawal_ = false;
   std::atomic<std::uint64_t> shrunk_to_ = 0;
 
   bool is_handled_ = false;  // The stop has a verdict, or one is on its way.
@@ -140,6 +154,8 @@ class AbortState final : public net::StopSource, Membership::Subscriber {
   std::map<int, bool> closed_;  // Whether each has a successor.
   std::set<std::uint64_t> others_children_;
   std::optional<net::Time> first_loss_;
+  std::vector<int> outlived_;             // Processes.
+  std::map<int, net::Time> withdrawals_;  // By rank: when its last signals will have arrived.
   std::uint64_t calls_seen_ = 0;
   net::Time last_call_;
 };

@@ -96,6 +96,7 @@ ProcessGroup::Series::Parts ProcessGroup::Series::gather(std::span<const int> pr
   net::StopWhen stop([&](bool thorough) {
     if (const auto reason = group_.interruption ? group_.interruption(group_.has_begun_) : std::nullopt)
       state.fail(*reason);
+    if (state.has_withdrawal()) state.flags.stop();
     return state.should_stop(thorough);
   });
   Outcome outcome = exchange(processes, std::move(mine), std::nullopt, stop);

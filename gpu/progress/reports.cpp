@@ -51,6 +51,18 @@ std::string cause_lines(std::span<const RankStatus> statuses) {
   return text;
 }
 
+std::string advice_line(std::span<const RankStatus> statuses) {
+  std::vector<int> senders;
+  for (const RankStatus& it : statuses) {
+    if (it.in_send) senders.push_back(it.rank);
+  }
+  if (senders.empty()) return "";
+  return fmt::format(
+      "\n  A send of {} waited for its receive. If that stands behind another send, the program counts on "
+      "buffering: put the sends and receives in one group, or let one side receive first",
+      describe_ranks(senders));
+}
+
 }  // namespace
 
 Error mismatch_report(std::span<const RankStatus> statuses, std::uint64_t call) {
@@ -68,8 +80,8 @@ Error mismatch_report(std::span<const RankStatus> statuses, std::uint64_t call) 
 
 Error stall_report(std::span<const RankStatus> statuses, std::chrono::milliseconds timeout) {
   return make_error(ErrorCode::timeout,
-                    "the time-out of {} ms ran out, and the communicator was aborted:{}{}", timeout.count(),
-                    cause_lines(statuses), wait_lines(statuses));
+                    "the time-out of {} ms ran out, and the communicator was aborted:{}{}{}", timeout.count(),
+                    cause_lines(statuses), wait_lines(statuses), advice_line(statuses));
 }
 
 }  // namespace lockstep

@@ -20,7 +20,8 @@ struct RankStatus {
   int awaited = -1;                // The rank that it was waiting for when it stopped.
   std::uint64_t stuck_call = 0;    // In which it waited. 0: a send or a receive.
   std::string stuck_description;
-  LOCKSTEP_FIELDS(rank, absence, calls, asked_call, awaited, stuck_call, stuck_description)
+  bool in_send = false;
+  LOCKSTEP_FIELDS(rank, absence, calls, asked_call, awaited, stuck_call, stuck_description, in_send)
 };
 
 // The statuses are in rank order, and for a stall there is one for every rank.

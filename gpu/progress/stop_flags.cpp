@@ -42,7 +42,8 @@ void StopFlags::note_wrong_message(int rank, const kernels::WrongMessage& wrong)
 std::optional<kernels::Awaited> StopFlags::awaited_by(int rank) const {
   const std::uint32_t peer = std::atomic_ref(awaited()[rank].peer).load();
   if (peer == 0) return std::nullopt;
-  return kernels::Awaited{peer - 1, std::atomic_ref(awaited()[rank].call).load()};
+  return kernels::Awaited{peer - 1, std::atomic_ref(awaited()[rank].call).load(),
+                          std::atomic_ref(awaited()[rank].in_send).load()};
 }
 
 std::string StopFlags::wrong_message_at(int rank) const {

@@ -31,7 +31,9 @@ class StopFlags {
   void note_wait(int rank, int peer, std::uint64_t call) const;  // The first for each rank stands.
   void note_timeout() const;
   void note_wrong_message(int rank, const kernels::WrongMessage& wrong) const;
+  void note_end(int rank) const { std::atomic_ref(awaited()[rank].has_ended).store(1); }
 
+  bool has_ended(int rank) const { return std::atomic_ref(awaited()[rank].has_ended).load() != 0; }
   bool has_timed_out() const { return std::atomic_ref(status().timed_out).load() != 0; }
   std::optional<kernels::Awaited> awaited_by(int rank) const;  // With the peer's own number.
   std::string wrong_message_at(int rank) const;                // "" if there was none.

@@ -25,6 +25,15 @@ int index_in(const std::vector<int>& members, int rank) {
   return found != members.end() ? static_cast<int>(found - members.begin()) : -1;
 }
 
+// Like NCCL, the drop-in skips an empty call, and compares only the bytes of one that reduces nothing.
+bool drop_in_sees_disagreement(const CaseCall& step, int ranks) {
+  const Call one = call_by(step, step.disagree->rank, ranks);
+  const Call other = call_by(step, (step.disagree->rank + 1) % ranks, ranks);
+  if (one.count == 0 || other.count == 0) return false;
+  return step.disagree->field != "type" || reduces(one.collective) ||
+         size_of(one.type) != size_of(other.type);
+}
+
 class JobProgram {
  public:
   JobProgram(JobRecord& record, int process)
@@ -311,6 +320,9 @@ class JobProgram {
     for (std::size_t call = first_call(); CaseCall & step : calls.calls) {
       if (step.seed = step.seed.value_or(call++); calls.seed != case_.seed) step.expect_crc32.clear();
       if (step.disagree && disagreeable_fields(step.call, calls.ranks).empty()) step.disagree.reset();
+      if (step.disagree && record_.job.api != CaseJob::Api::lockstep &&
+          !drop_in_sees_disagreement(step, calls.ranks))
+        step.disagree.reset();
       // Processes compare the algorithms that they chose, and not those that they named.
       if (step.disagree && step.disagree->field == "algorithm" && step.call.algorithm.empty())
         step.call.algorithm = "direct";

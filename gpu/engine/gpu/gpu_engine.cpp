@@ -145,6 +145,9 @@ class GpuEngine final : public Engine {
     for (const Operation* it : messages) {
       comm.abort().departures.count_message(it->rank, it->peer, it->kind == Operation::Kind::send,
                                             streams.at(comm.routes.domain[it->rank]).capture != 0);
+      // A send would find room at a rank that has ended, and so never notice.
+      if (it->kind == Operation::Kind::send && comm.abort().flags.has_ended(it->peer))
+        comm.abort().flags.stop();
     }
     comm.abort().check();
     auto batch = std::make_unique<GpuP2pBatch>();

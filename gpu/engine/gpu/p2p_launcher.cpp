@@ -61,7 +61,7 @@ P2pLauncher::Launch P2pLauncher::launch(std::span<Operation* const> messages, La
   arguments.semaphores = channel_semaphores;
   arguments.slices = windows_.channel_sizes().slices;
   kernels::ExchangeParameters parameters{arguments, static_cast<std::uint32_t>(sorted.work.size()),
-                                         windows_.channel_sizes().piece_bytes};
+                                         windows_.channel_sizes().ring, windows_.has_synchronous_sends()};
 
   Gpu& gpu = *device_.gpu();
   const Gpu::Current current(gpu);

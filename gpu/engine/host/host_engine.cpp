@@ -27,7 +27,8 @@ class HostP2pBatch final : public P2pBatch {
         table_(messages, windows),
         arguments_{
             .memory = windows.view(comm.devices[0]).channels.data(), .ranks = comm.ranks(), .slices = 1},
-        piece_bytes_(windows.channel_sizes().piece_bytes),
+        ring_(windows.channel_sizes().ring),
+        is_synchronous_(windows.has_synchronous_sends()),
         semaphores_(semaphores) {
     for (std::size_t work = 0; work < table_.work.size(); ++work) open_.push_back({work, {}});
     for (const Operation* it : messages)
@@ -42,7 +43,7 @@ class HostP2pBatch final : public P2pBatch {
     if (comm_.abort().flags.is_stopped()) return false;
     bool moved = false;
     for (Open& open : open_) moved = move_piece(open) || moved;
-    std::erase_if(open_, [&](const Open& open) { return end_of(open).done(open.cursor); });
+    std::erase_if(open_, [&](const Open& open) { return has_ended(open); });
     if (!moved) semaphores_.progress();
     return moved;
   }
@@ -59,11 +60,20 @@ class HostP2pBatch final : public P2pBatch {
   };
 
   kernels::ChannelEnd end_of(const Open& open) const {
-    return {arguments_, table_.work[open.work], 0, piece_bytes_};
+    return {arguments_, table_.work[open.work], 0, ring_};
+  }
+
+  bool has_ended(const Open& open) const {
+    const kernels::ChannelEnd end = end_of(open);
+    if (!end.done(open.cursor)) return false;
+    if (!end.work.sends || !is_synchronous_) return true;
+    const std::uint32_t sent = semaphores_.signals_sent(end.work.rank, end.work.peer, end.outgoing());
+    return semaphores_.has_reached(end.work.rank, end.work.peer, end.incoming(), sent);
   }
 
   bool move_piece(Open& open) {
     const kernels::ChannelEnd end = end_of(open);
+    if (end.done(open.cursor)) return false;
     const auto [rank, peer] = std::pair(end.work.rank, end.work.peer);
     const std::uint32_t count = semaphores_.signals_sent(rank, peer, end.outgoing());
     if (!semaphores_.has_reached(rank, peer, end.incoming(), end.wanted(count))) return false;
@@ -95,7 +105,8 @@ class HostP2pBatch final : public P2pBatch {
   CommContext& comm_;
   P2pTable table_;
   kernels::Arguments arguments_;
-  std::uint32_t piece_bytes_;
+  kernels::SlotRing ring_;
+  bool is_synchronous_;
   HostSemaphores& semaphores_;
   std::vector<Open> open_;
 };

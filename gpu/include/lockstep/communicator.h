@@ -1,6 +1,7 @@
 // Collectives and point-to-point messages between ranks. docs/library.md is the guide.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
@@ -29,6 +30,7 @@ struct Buffers {
   const void* input = nullptr;
   void* output = nullptr;
   Scalar scalar;
+  bool ignores_registration = false;  // They count as ordinary memory, so their offsets may differ.
 };
 
 struct CallOptions {
@@ -87,7 +89,7 @@ class Communicator {
 
   // All ranks call it, and those of one color get a communicator, ranked by key and then by their rank here.
   // A negative color gets none. Like `shrink` and `grow`, it waits, so each rank needs a thread.
-  std::optional<Communicator> split(int color, int key = 0) const;
+  std::optional<Communicator> split(std::int64_t color, int key = 0) const;
 
   // All ranks but those left out call it. It works after a failure too, and then also leaves out lost ranks.
   // Unless those are known to have ended, it throws on all but a majority.
@@ -103,6 +105,7 @@ class Communicator {
   int size() const;
   const Device& device() const;
   int processes() const;
+  std::vector<int> gpu_numbers() const;  // By rank. Those on one GPU have the same, whatever their processes.
   std::vector<std::string> transports() const;  // Those that join this process to the others.
   std::vector<int> lost_ranks() const;          // Those whose processes have died, or can't be reached.
 
@@ -204,6 +207,9 @@ class Communicator {
 
   // Ends all waiting on every rank, for good, from any thread. Outputs of unfinished calls are undefined.
   void abort() const;
+  // For a rank that may well be done: the abort comes only once this rank's work has to wait, or another's
+  // needs it. On the host, and where all ranks launch together, it comes at once.
+  void withdraw() const;
 
   const std::shared_ptr<CommState>& handle() const;  // For the library's own use.
 

@@ -134,6 +134,9 @@ class Marker : public Event {
 // this, or by a later allocation.
 void free_closed_exports();
 
+// Frees an allocation of cuMemAlloc in that way. False, with nothing done, if no process may have it open.
+bool free_once_closed(const Device& device, void* allocation);
+
 inline driver::Address device_address(const void* pointer) {
   return reinterpret_cast<driver::Address>(pointer);
 }

@@ -17,7 +17,8 @@ class RegisteredMemory {
   RegisteredMemory(const Communicator& rank, std::size_t bytes);
 
   // The same for memory that the caller has, and keeps until all ranks have let go of theirs. Other processes
-  // can map only that of cudaMalloc or cuMemAlloc.
+  // can map only that of cudaMalloc or cuMemAlloc. Sizes may differ: what lies past the least is ordinary
+  // memory.
   RegisteredMemory(const Communicator& rank, std::span<std::byte> own);
 
   // On the rank's device. If it was allocated here, aligned to 256 bytes.

@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "lockstep/collection.h"
@@ -22,6 +23,15 @@ struct LaunchRecord {
   LaunchShape shape;         // As launched. Zero for an empty call.
   std::uint64_t rounds = 0;  // How often a plan went through the scratch buffer.
 };
+
+// When a send to another process or launch set may end. Within a launch set it waits for its receive.
+enum class SendMode {
+  standard,     // Once no more than two pieces of it wait at the receiver.
+  buffered,     // As in NCCL: eight messages of 4 MiB in all may wait there, or less among many ranks.
+  synchronous,  // Once it has been received, which shows up a program that counts on buffering.
+};
+
+std::string_view name(SendMode mode);
 
 struct Settings {
   static constexpr std::size_t least_scratch_bytes = 256;
@@ -41,6 +51,10 @@ struct Settings {
   // They then behave like ranks of different processes: a mismatch aborts the communicator, and may be
   // reported by a later call.
   bool independent_launches = false;
+  SendMode sends = SendMode::standard;
+  // On GPUs, a process that ends aborts the communicator only once a collective, send or receive needs it.
+  // Other waits for it, such as a mailbox's or a symmetric heap's, then end only at the time-out.
+  bool outlives_processes = false;
   // Between processes: peer, shm, mpi, ucx or tcp. Empty: LOCKSTEP_TRANSPORT, or else the best for each peer.
   std::string transport;
 

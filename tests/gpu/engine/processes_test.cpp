@@ -35,6 +35,33 @@ TEST_P(AnyWiring, EveryCollectiveGivesTheReferenceWithTinyScratchAndWrappingCoun
   });
 }
 
+TEST_P(AnyWiring, BufferedSendsRunAheadAcrossAWrapAndSynchronousOnesDoNot) {
+  run_processes(2, GetParam(), [](Process& self) {
+    self.settings.first_epoch = UINT32_MAX - 3;
+    self.settings.sends = SendMode::buffered;
+    Communicator rank = self.join();
+    const Stream stream(rank.device());
+    const Buffer<int> sent = numbers_from(rank.device(), 8 * self.index, 8), received(rank.device(), 8);
+    for (int i = 0; i < 8; ++i) rank.send(sent.span().subspan(i, 1), 1 - self.index, stream);
+    for (int i = 0; i < 8; ++i) rank.receive(received.span().subspan(i, 1), 1 - self.index, stream);
+    EXPECT_EQ(received.read(stream), numbers_from(rank.device(), 8 - 8 * self.index, 8).read());
+  });
+  run_processes(2, GetParam(), [](Process& self) {
+    self.settings.sends = SendMode::synchronous;
+    Communicator rank = self.join();
+    const Stream stream(rank.device());
+    const Buffer<int> sent = numbers_from(rank.device(), self.index, 1), received(rank.device(), 1);
+    const auto send_first = [&] {
+      rank.send(sent.span(), 1 - self.index, stream);
+      rank.receive(received.span(), 1 - self.index, stream);
+    };
+    group(send_first);
+    EXPECT_EQ(received.read(stream), std::vector{1 - self.index});
+    rank.set_timeout(100ms);
+    error_of([&] { send_first(), rank.synchronize(stream); }, ErrorCode::timeout);
+  });
+}
+
 TEST_P(AnyWiring, EveryAlgorithmRunsBackToBackWithALateRank) {
   run_processes(4, GetParam(), [](Process& self) {
     self.settings.scratch_bytes = 8192;

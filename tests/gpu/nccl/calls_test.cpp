@@ -147,6 +147,66 @@ TEST(NcclCalls, AnExchangeMayUseOneBuffer) {
             (PerRank{{0, 100, 101, 102}, {100, 0, 1, 2}}));
 }
 
+TEST(NcclCalls, AnyOverlapReadsTheInputAsItWas) {
+  EXPECT_EQ(OUTPUTS_OF(ncclAllReduce(out, out + 1, 3, ncclInt, ncclSum, comm, stream)),
+            (PerRank{{0, 100, 102, 104}, {100, 100, 102, 104}}));
+  EXPECT_EQ(OUTPUTS_OF(ncclReduce(out + 1, out, 3, ncclInt, ncclSum, 1, comm, stream)),
+            (PerRank{{0, 1, 2, 3}, {102, 104, 106, 103}}));
+  EXPECT_EQ(OUTPUTS_OF(ncclBroadcast(out + 1, out, 3, ncclInt, 0, comm, stream)),
+            (PerRank{{1, 2, 3, 3}, {1, 2, 3, 103}}));
+  EXPECT_EQ(OUTPUTS_OF(ncclReduceScatter(out, out, 2, ncclInt, ncclSum, comm, stream)),
+            (PerRank{{100, 102, 2, 3}, {104, 106, 102, 103}}));
+  EXPECT_EQ(OUTPUTS_OF(ncclAllGather(out, out, 2, ncclInt, comm, stream)), PerRank(2, {0, 1, 100, 101}));
+  EXPECT_EQ(OUTPUTS_OF(ncclGather(out, out, 2, ncclInt, 1, comm, stream)),
+            (PerRank{{0, 1, 2, 3}, {0, 1, 100, 101}}));
+  EXPECT_EQ(OUTPUTS_OF(ncclScatter(out, out, 2, ncclInt, 1, comm, stream)),
+            (PerRank{{100, 101, 2, 3}, {102, 103, 102, 103}}));
+}
+
+TEST(NcclCalls, ThoseThatOnlyMoveDataNeedEqualBytes) {
+  const auto count = [](int rank) { return rank == 0 ? 2 : 8; };
+  const auto type = [](int rank) { return rank == 0 ? ncclInt : ncclChar; };
+  const Clique pair(2);
+  const auto inputs = pair.ramps(4), outputs = pair.ramps(20);
+  must(pair.group([&](int rank) {
+    int *const in = inputs[rank].data(), *const out = outputs[rank].data();
+    const auto [comm, stream] = std::pair(pair.comms[rank], pair.streams[rank]);
+    ncclBroadcast(in, out, count(rank), type(rank), 0, comm, stream);
+    ncclAllGather(in, out + 2, count(rank), type(rank), comm, stream);
+    ncclAlltoAll(in, out + 6, count(rank), type(rank), comm, stream);
+    ncclGather(in, out + 10, count(rank), type(rank), 1, comm, stream);
+    ncclScatter(in, out + 14, count(rank), type(rank), 0, comm, stream);
+    ncclSend(in, count(rank), type(rank), 1 - rank, comm, stream);
+    ncclRecv(out + 16, count(rank), type(rank), 1 - rank, comm, stream);
+  }));
+  EXPECT_EQ(pair.read(outputs)[1],
+            (Ints{0, 1, 0, 1, 100, 101, 2, 3, 102, 103, 0, 1, 100, 101, 2, 3, 0, 1, 118, 119}));
+}
+
+TEST(NcclCalls, EmptyOnesNeedNoPartner) {
+  const Clique pair(2);
+  const auto data = pair.ramps(2);
+  must(ncclAllReduce(nullptr, nullptr, 0, ncclInt, ncclSum, pair.comms[0], pair.streams[0]));
+  must(ncclSend(nullptr, 0, ncclInt, 0, pair.comms[1], pair.streams[1]));
+  must(ncclRecv(nullptr, 0, ncclInt, 0, pair.comms[1], pair.streams[1]));
+  must(pair.add_up(data, 2));
+  EXPECT_EQ(pair.read(data), PerRank(2, {100, 102}));
+}
+
+TEST(NcclCalls, EightSendsOrFourMebibytesEndBeforeTheirReceives) {
+  const Clique pair(2);
+  if (!pair.has_a_gpu_each()) GTEST_SKIP() << "ranks on one GPU share their launches";
+  for (const auto& [messages, count] : {std::pair(8, 3), std::pair(1, 1 << 20)}) {
+    const auto data = pair.ramps(messages * count);
+    for (int i = 0; i < messages; ++i)
+      must(ncclSend(data[0].data() + i * count, count, ncclInt, 1, pair.comms[0], pair.streams[0]));
+    const Ints sent = data[0].read(pair.streams[0]);
+    for (int i = 0; i < messages; ++i)
+      must(ncclRecv(data[1].data() + i * count, count, ncclInt, 0, pair.comms[1], pair.streams[1]));
+    EXPECT_TRUE(data[1].read(pair.streams[1]) == sent);
+  }
+}
+
 TEST(NcclCalls, AGroupMixesCollectivesAndMessagesAndNests) {
   const auto calls = [](int rank, int* in, int* out, ncclComm_t comm, cudaStream_t stream) {
     ncclGroupStart();
@@ -255,7 +315,6 @@ TEST(NcclCalls, BadArgumentsAreNamed) {
   bad(ncclBcast(data[1].data(), 4, ncclInt, 0, comm, nullptr), "is on GPU 1");
   bad(ncclBcast(buffer, 4, ncclInt, 0, comm, pair.streams[1]), "stream belongs to another GPU");
   bad(ncclAllReduce(buffer, buffer, 4, ncclInt, ncclMaxRedOp, comm, nullptr), "op is 2147483647");
-  bad(ncclAllReduce(buffer, buffer + 1, 3, ncclInt, ncclSum, comm, nullptr), "overlap");
   bad(ncclAllReduce(buffer, buffer, SIZE_MAX, ncclInt, ncclSum, comm, nullptr), "count");
   bad(ncclSend(buffer, 4, ncclInt, -1, comm, nullptr), "peer is -1");
   ncclRedOp_t op = ncclSum;
@@ -281,7 +340,7 @@ TEST(NcclCalls, AMismatchEndsTheCommunicatorOfRanksWithAGpuEach) {
   const auto broadcast = [&](int rank) {
     ncclBcast(data[rank].data(), 1 + rank, ncclInt, 0, clique.comms[rank], clique.streams[rank]);
   };
-  expect_failure(clique.group(broadcast), ncclInvalidUsage, "count: rank 0 gave 1; rank 1 gave 2");
+  expect_failure(clique.group(broadcast), ncclInvalidUsage, "count: rank 0 gave 4; rank 1 gave 8");
   EXPECT_EQ(clique.add_up(data, 2), clique.has_a_gpu_each() ? ncclInvalidUsage : ncclSuccess);
 }
 
@@ -301,8 +360,11 @@ TEST(NcclCalls, RegisteredBuffersWork) {
   must(ncclCommDeregister(comm, handle));
   must(ncclCommWindowDeregister(comm, window));
   expect_failure(ncclCommDeregister(comm, handle), ncclInvalidUsage, "not registered");
-  expect_failure(ncclCommRegister(comm, buffer, 9, &handle), ncclInvalidArgument, "ends after 8");
-  expect_failure(ncclCommRegister(comm, result.data(), 8, &handle), ncclInvalidArgument,
+  must(ncclCommRegister(comm, result.data(), 9, &handle));
+  must(ncclCommWindowRegister(comm, nullptr, 0, &window, 0));
+  EXPECT_EQ(window, nullptr);
+  expect_failure(ncclCommWindowRegister(comm, buffer, 9, &window, 0), ncclInvalidArgument, "ends after 8");
+  expect_failure(ncclCommWindowRegister(comm, result.data(), 8, &window, 0), ncclInvalidArgument,
                  "not memory of its GPU");
   must(ncclMemFree(buffer));
   EXPECT_EQ(ncclMemFree(buffer), ncclUnhandledCudaError);

@@ -143,7 +143,8 @@ TEST(NcclLifecycle, AGroupSplitsByColorAndKey) {
   const Clique all(5);
   Comms parts(5, all.comms[0]);
   must(all.group([&](int rank) {
-    ncclCommSplit(all.comms[rank], rank == 4 ? NCCL_SPLIT_NOCOLOR : rank % 2, -rank, &parts[rank], nullptr);
+    ncclCommSplit(all.comms[rank], rank == 4 ? NCCL_SPLIT_NOCOLOR : -2 * (rank % 2), -rank, &parts[rank],
+                  nullptr);
   }));
   EXPECT_EQ(parts[4], nullptr);
   EXPECT_EQ(rank_size_device(parts[3]), (Ints{0, 2, 3}));
@@ -211,7 +212,7 @@ TEST(NcclLifecycle, StuckCommunicatorsAreAbortedInEitherOrder) {
     get_stuck(cliques[1], more);
     for (const int which : {first, 1 - first}) {
       must(ncclCommAbort(std::exchange(cliques[which].comms[0], nullptr)));
-      EXPECT_EQ(async_state(cliques[which].comms[1]), ncclRemoteError);
+      EXPECT_TRUE(eventually([&] { return async_state(cliques[which].comms[1]) == ncclRemoteError; }));
       must(ncclCommAbort(std::exchange(cliques[which].comms[1], nullptr)));
     }
     for (const Clique& clique : cliques) EXPECT_EQ(cudaStreamSynchronize(clique.streams[0]), cudaSuccess);
@@ -226,6 +227,26 @@ TEST(NcclLifecycle, ARankThatIsDoneAbortsWithoutHarmToOthers) {
   must(ncclCommAbort(std::exchange(clique.comms[0], nullptr)));
   EXPECT_EQ(data[2].read(clique.streams[2]), Ints{300});
   EXPECT_EQ(async_state(clique.comms[2]), ncclSuccess);
+}
+
+TEST(NcclLifecycle, AfterACaptureAnAbortEndsOnlyWhatNeedsTheRank) {
+  Clique clique(3);
+  const auto data = clique.ramps(1);
+  cudaGraph_t graphs[3] = {};
+  cudaGraphExec_t executable = nullptr;
+  for (cudaStream_t stream : clique.streams)
+    must(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
+  must(clique.add_up(data, 1));
+  for (const int rank : {0, 1, 2}) must(cudaStreamEndCapture(clique.streams[rank], &graphs[rank]));
+  must(ncclCommAbort(std::exchange(clique.comms[0], nullptr)));
+  must(ncclRecv(data[2].data(), 1, ncclInt, 1, clique.comms[2], clique.streams[2]));
+  must(ncclSend(data[1].data(), 1, ncclInt, 2, clique.comms[1], clique.streams[1]));
+  EXPECT_EQ(data[2].read(clique.streams[2]), Ints{100});
+  EXPECT_EQ(async_state(clique.comms[2]), ncclSuccess);
+  must(cudaGraphInstantiate(&executable, graphs[2], 0));
+  must(cudaGraphLaunch(executable, clique.streams[2]));
+  must(cudaStreamSynchronize(clique.streams[2]));
+  expect_failure(async_state(clique.comms[2]), ncclRemoteError, "aborted by rank 0");
 }
 
 TEST(NcclLifecycle, AWatchdogsAbortEndsABlockedCall) {

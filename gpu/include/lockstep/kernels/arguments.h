@@ -58,6 +58,8 @@ struct Status {
 struct Awaited {
   std::uint32_t peer;  // + 1, or 0 for nothing.
   std::uint32_t call;
+  std::uint32_t in_send;
+  std::uint32_t has_ended;  // From the host: the rank has withdrawn, or its process is gone.
 };
 
 // A message that differs from what its receiver asked for.

@@ -28,33 +28,41 @@ LOCKSTEP_DEVICE void note_giving_up(const Arguments& arguments, int rank) {
   store_relaxed(arguments.memory[rank].tickets + 2, 1, Scope::device);
 }
 
-// Paces one spin loop, and ends it at an abort or the deadline.
+// Paces one spin loop, and ends it at an abort, the deadline, or the end of either rank.
 class Spin {
  public:
-  LOCKSTEP_DEVICE Spin(const Arguments& arguments, int rank, int peer)
-      : arguments_(arguments), rank_(rank), peer_(peer) {}
+  LOCKSTEP_DEVICE Spin(const Arguments& arguments, int rank, int peer, bool in_send = false)
+      : arguments_(arguments), rank_(rank), peer_(peer), in_send_(in_send) {}
 
   // Call after each failed poll. False: stop, and return from the kernel.
   LOCKSTEP_DEVICE bool again() {
     if (!pause(spins_++, peer_)) return true;
     Status* status = arguments_.status;
     if (load_relaxed(&status->aborted, Scope::system) != 0) return give_up();
+    // The peer may have signalled between the last poll and its end, so there is one more poll after that.
+    const bool is_in_vain = has_either_ended_;
+    has_either_ended_ = has_ended(peer_) || has_ended(rank_);
     const std::uint64_t now = clock_ns();
     if (deadline_ns_ == 0) deadline_ns_ = now + arguments_.timeout_ns;
-    if (now < deadline_ns_) return true;
+    if (now < deadline_ns_ && !is_in_vain) return true;
     give_up();
-    store_relaxed(&status->timed_out, 1, Scope::system);
+    if (!has_either_ended_) store_relaxed(&status->timed_out, 1, Scope::system);
     store_release(&status->aborted, 1, Scope::system);
     return false;
   }
 
  private:
+  LOCKSTEP_DEVICE bool has_ended(int rank) const {
+    return load_relaxed(&arguments_.awaited[rank].has_ended, Scope::system) != 0;
+  }
+
   // Later calls on the stream stop too, and must not hide the one that was stuck.
   LOCKSTEP_DEVICE bool give_up() const {
     note_giving_up(arguments_, rank_);
     Awaited& awaited = arguments_.awaited[rank_];
     if (load_relaxed(&awaited.peer, Scope::system) == 0) {
       store_relaxed(&awaited.call, arguments_.call, Scope::system);
+      store_relaxed(&awaited.in_send, in_send_ ? 1 : 0, Scope::system);
       store_release(&awaited.peer, peer_ + 1, Scope::system);
     }
     return false;
@@ -63,6 +71,8 @@ class Spin {
   const Arguments& arguments_;
   int rank_;
   int peer_;
+  bool in_send_;
+  bool has_either_ended_ = false;
   std::uint32_t spins_ = 0;
   std::uint64_t deadline_ns_ = 0;
 };

@@ -134,15 +134,16 @@ void non_blocking(Rank& self) {
   self.expect(data, {6});
 }
 
-// The window lies inside its allocation, at another place on each rank.
-void add_up_in_window(Rank& self, int offset) {
+// The window lies inside its allocation, at another place on each rank. As floats, the numbers are subnormal,
+// and add up alike.
+void add_up_in_window(Rank& self, int offset, ncclDataType_t type) {
   const DeviceInts data(Ints(12, self.rank + 1));
   int* const start = data.data() + self.rank;
   ncclWindow_t window = nullptr;
   must(ncclGroupStart());
   must(ncclCommWindowRegister(self.comm, start, 8 * sizeof(int), &window, NCCL_WIN_COLL_SYMMETRIC));
   must(ncclGroupEnd());
-  must(ncclAllReduce(start + offset, start + offset, 5, ncclInt, ncclSum, self.comm, self.stream));
+  must(ncclAllReduce(start + offset, start + offset, 5, type, ncclSum, self.comm, self.stream));
   Ints wanted(12, self.rank + 1);
   std::fill_n(wanted.begin() + self.rank + offset, 5, 6);
   self.expect(data, wanted);
@@ -150,8 +151,60 @@ void add_up_in_window(Rank& self, int offset) {
   self.host_barrier();
 }
 
-void windows(Rank& self) { add_up_in_window(self, 2); }
-void wrong_offset(Rank& self) { add_up_in_window(self, self.rank); }
+void windows(Rank& self) { add_up_in_window(self, 2, ncclFloat); }
+void wrong_offset(Rank& self) { add_up_in_window(self, self.rank, ncclFloat); }
+void free_offset(Rank& self) { add_up_in_window(self, self.rank, ncclInt); }  // NCCL ignores the window.
+
+// The sizes differ, a capture is under way, and rank 0 frees its memory while the others still have it
+// mapped.
+void captured_window(Rank& self) {
+  const std::size_t bytes = 4096 << self.rank;
+  void* memory = nullptr;
+  ncclWindow_t window = nullptr;
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  must(ncclMemAlloc(&memory, bytes));
+  int* const all = static_cast<int*>(memory);
+  must(cudaMemcpyAsync(all + self.rank, &self.rank, sizeof(int), cudaMemcpyDefault, self.stream));
+  must(cudaStreamBeginCapture(self.stream, cudaStreamCaptureModeThreadLocal));
+  must(ncclCommWindowRegister(self.comm, memory, bytes, &window, NCCL_WIN_COLL_SYMMETRIC));
+  must(ncclAllGather(all + self.rank, all, 1, ncclInt, self.comm, self.stream));
+  must(cudaStreamEndCapture(self.stream, &graph));
+  must(cudaGraphInstantiate(&executable, graph, 0));
+  must(cudaGraphLaunch(executable, self.stream));
+  const DeviceInts result(ranks);
+  must(cudaMemcpyAsync(result.data(), all, ranks * sizeof(int), cudaMemcpyDefault, self.stream));
+  self.expect(result, {0, 1, 2});
+  if (self.rank != 0) self.host_barrier();
+  must(ncclCommWindowDeregister(self.comm, window));
+  must(ncclMemFree(memory));
+  if (self.rank == 0) self.host_barrier();
+}
+
+void sends_first(Rank& self) {
+  const DeviceInts sent(Ints{self.rank}), received(1);
+  const int previous = (self.rank + 2) % ranks;
+  must(ncclSend(sent.data(), 1, ncclInt, (self.rank + 1) % ranks, self.comm, self.stream));
+  must(ncclRecv(received.data(), 1, ncclInt, previous, self.comm, self.stream));
+  self.expect(received, {previous});
+}
+
+// With NCCL_COMM_ID, every rank asks for the id, and none passes it on.
+void own_id(Rank& self) {
+  const DeviceInts data(Ints{self.rank + 1});
+  ncclUniqueId id;
+  ncclComm_t twin = nullptr;
+  must(ncclGetUniqueId(&id));
+  must(ncclCommInitRank(&twin, ranks, id, ranks - 1 - self.rank));
+  must(self.add_up(data, 1, twin));
+  self.expect(data, {6});
+  must(ncclCommDestroy(twin));
+}
+
+void shared_gpu(Rank& self) {
+  must(cudaSetDevice(std::min(self.rank, 1)));
+  own_id(self);
+}
 
 // To this program's CUDA calls, the null stream is the thread's own.
 void default_stream(Rank& self) {
@@ -184,6 +237,49 @@ void unannounced_exit(Rank& self) {
   must(cudaDeviceSynchronize());
   must(settled(self.comm));
   must(ncclCommFinalize(self.comm));
+}
+
+// A pipeline's first stage has long been gone when the others take its message and pass it on.
+void first_stage_exits(Rank& self) {
+  const DeviceInts data(Ints{self.rank + 7});
+  if (self.rank == 0) must(ncclSend(data.data(), 1, ncclInt, 1, self.comm, self.stream));
+  must(cudaStreamSynchronize(self.stream));
+  self.host_barrier();
+  if (self.rank == 0) _exit(0);
+  usleep(600'000);
+  must(ncclRecv(data.data(), 1, ncclInt, self.rank - 1, self.comm, self.stream));
+  if (self.rank == 1) must(ncclSend(data.data(), 1, ncclInt, 2, self.comm, self.stream));
+  self.expect(data, {7});
+  must(settled(self.comm));
+}
+
+// The others go on between themselves, until a graph needs the rank that has aborted.
+void first_aborts(Rank& self) {
+  const DeviceInts data(Ints{self.rank});
+  cudaGraphExec_t executable = self.capture_add_up(data);
+  if (self.rank == 0) must(ncclCommAbort(std::exchange(self.comm, nullptr)));
+  self.host_barrier();
+  if (self.rank == 0) return;
+  usleep(400'000);
+  must(self.rank == 1 ? ncclSend(data.data(), 1, ncclInt, 2, self.comm, self.stream)
+                      : ncclRecv(data.data(), 1, ncclInt, 1, self.comm, self.stream));
+  self.expect(data, {1});
+  if (self.rank == 1) return;
+  must(settled(self.comm));
+  must(cudaGraphLaunch(executable, self.stream));
+  must(cudaStreamSynchronize(self.stream));
+  must(settled(self.comm) - ncclRemoteError);
+}
+
+void receive_from_first(Rank& self) {
+  const DeviceInts data(1);
+  if (self.rank == 2) ncclRecv(data.data(), 1, ncclInt, 0, self.comm, self.stream);
+  cudaStreamSynchronize(self.stream);
+}
+
+void send_to_first(Rank& self) {
+  const DeviceInts data(Ints{1});
+  if (self.rank == 2) ncclSend(data.data(), 1, ncclInt, 0, self.comm, self.stream);
 }
 
 void killed(Rank& self) {
@@ -251,14 +347,35 @@ void forgotten_wait(Rank& self) {
 void run_rank(Rank self, const ncclUniqueId& id, Names names) {
 #define SCENARIO(name) \
   { #name, name }
-  const std::map<std::string, void (*)(Rank&)> scenarios = {
-      SCENARIO(collectives),    SCENARIO(sends),          SCENARIO(splits),
-      SCENARIO(graphs),         SCENARIO(default_stream), SCENARIO(leave_by_abort),
-      SCENARIO(never_destroy),  SCENARIO(wrong_count),    SCENARIO(skipped_call),
-      SCENARIO(early_end),      SCENARIO(receives_first), SCENARIO(skipped_replay),
-      SCENARIO(forgotten_wait), SCENARIO(non_blocking),   SCENARIO(unannounced_exit),
-      SCENARIO(killed),         SCENARIO(recover),        SCENARIO(warm_up),
-      SCENARIO(windows),        SCENARIO(wrong_offset)};
+  const std::map<std::string, void (*)(Rank&)> scenarios = {SCENARIO(collectives),
+                                                            SCENARIO(sends),
+                                                            SCENARIO(splits),
+                                                            SCENARIO(graphs),
+                                                            SCENARIO(default_stream),
+                                                            SCENARIO(leave_by_abort),
+                                                            SCENARIO(never_destroy),
+                                                            SCENARIO(wrong_count),
+                                                            SCENARIO(skipped_call),
+                                                            SCENARIO(early_end),
+                                                            SCENARIO(receives_first),
+                                                            SCENARIO(skipped_replay),
+                                                            SCENARIO(forgotten_wait),
+                                                            SCENARIO(non_blocking),
+                                                            SCENARIO(unannounced_exit),
+                                                            SCENARIO(killed),
+                                                            SCENARIO(recover),
+                                                            SCENARIO(warm_up),
+                                                            SCENARIO(windows),
+                                                            SCENARIO(wrong_offset),
+                                                            SCENARIO(free_offset),
+                                                            SCENARIO(captured_window),
+                                                            SCENARIO(sends_first),
+                                                            SCENARIO(own_id),
+                                                            SCENARIO(shared_gpu),
+                                                            SCENARIO(first_stage_exits),
+                                                            SCENARIO(receive_from_first),
+                                                            SCENARIO(send_to_first),
+                                                            SCENARIO(first_aborts)};
   must(cudaSetDevice(self.rank));
   must(cudaStreamCreateWithFlags(&self.stream, cudaStreamNonBlocking));
   must(ncclCommInitRank(&self.comm, ranks, id, self.rank));
