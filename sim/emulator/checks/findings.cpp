@@ -55,6 +55,7 @@ const char* describe(Idiom idiom) {
   constexpr const char* rules[] = {
       "a volatile or relaxed load that sees a fenced flag acquires",
       "a volatile or relaxed store publishes what had finished before its kernel began",
+      "a shuffle or a vote passes on what its lanes have acquired",
       "a thread's reads before its flag, and those before its barriers, precede the writes of whoever sees "
       "it",
       "several threads may store one value to one place",
@@ -80,7 +81,7 @@ bool Findings::record(const Failure& finding) {
 }
 
 void Findings::note(Idiom idiom, const std::vector<Party>& example) {
-  constexpr const char* names[] = {"fenced_flag", "earlier_work", "finished_reads",
+  constexpr const char* names[] = {"fenced_flag", "earlier_work", "warp_exchange", "finished_reads",
                                    "same_value",  "plain_flag",   "whole_line"};
   const char* const its_name = names[static_cast<int>(idiom)];
   noted_[static_cast<int>(idiom)] = true;

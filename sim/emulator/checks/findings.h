@@ -15,6 +15,7 @@ namespace lockstep::emulator {
 enum class Idiom : std::uint8_t {
   fenced_flag,
   earlier_work,
+  warp_exchange,
   finished_reads,
   same_value,
   plain_flag,

@@ -13,8 +13,15 @@ namespace lockstep::emulator {
 class Release;
 
 // From the strongest to the weakest. Knowledge that is passed on is as weak as its weakest step. The first
-// three are Idioms. The last two order nothing, and only explain a race.
-enum class Basis : std::uint8_t { fenced_flag, earlier_work, finished_reads, narrow_scope, bare_flag };
+// four are Idioms. The last two order nothing, and only explain a race.
+enum class Basis : std::uint8_t {
+  fenced_flag,
+  earlier_work,
+  warp_exchange,
+  finished_reads,
+  narrow_scope,
+  bare_flag
+};
 
 class IdiomClock {
  public:

@@ -66,6 +66,36 @@ void Ordering::learn_by_idiom(BlockKnowledge& block, std::uint32_t thread, const
   block.has_acquired = true;
 }
 
+void Ordering::exchange_in_warp(BlockKnowledge& block, ThreadSet members, std::uint32_t listening_lanes) {
+  if (!block.idioms.of_launch || !block.has_acquired) return;
+  std::vector<BlockIdioms::Told>& told = block.idioms.told;
+  told.resize(block.threads.size());
+  const auto acquired = [&](int lane) -> auto& { return block.threads[members.first + lane].acquired; };
+  const Clock* latest = nullptr;
+  IdiomClock::Shared news;
+  bool all_alike = true;
+  for_each_lane(members.lanes, [&](int lane) {
+    const BlockIdioms::Told& before = told[members.first + lane];
+    all_alike = all_alike && acquired(lane) == acquired(std::countr_zero(members.lanes));
+    const bool is_told = before.acquired == acquired(lane) && (listening_lanes & ~before.lanes) == 0;
+    if (acquired(lane) && !is_told && std::exchange(latest, acquired(lane).get()) != acquired(lane).get())
+      news = IdiomClock::both(news, IdiomClock::of(Basis::warp_exchange, acquired(lane)));
+  });
+  if (!news) return;
+  std::shared_ptr<const Clock> had, has;
+  for_each_lane(all_alike ? 0 : listening_lanes, [&](int lane) {
+    if (!has || had != acquired(lane)) {
+      had = acquired(lane);
+      learn_by_idiom(block, members.first + lane, news);
+      has = acquired(lane);
+    }
+    acquired(lane) = has;
+  });
+  for_each_lane(members.lanes, [&](int lane) {
+    told[members.first + lane] = {acquired(lane), listening_lanes};
+  });
+}
+
 // A spinning thread sees the same again and again, and the lanes of a warp all see the same. Neither makes
 // anything new.
 void Ordering::load_flags(BlockKnowledge& block, const Touch& touch, bool hears_outside) {

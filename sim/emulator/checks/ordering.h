@@ -60,6 +60,11 @@ struct BlockIdioms {
   std::uint32_t barrier_ticks = 0;
   std::shared_ptr<const Clock> storer_had, loader_had, loader_has;
   std::uint64_t loader_saw = 0;
+  struct Told {
+    std::shared_ptr<const Clock> acquired;
+    std::uint32_t lanes = 0;
+  };
+  std::vector<Told> told;  // By thread, once one has: what those lanes of its warp have heard from it.
 };
 
 struct BlockKnowledge {
@@ -94,6 +99,7 @@ class Ordering {
   void load_flags(BlockKnowledge& block, const Touch& touch, bool hears_outside);
   static void begin_flags(BlockKnowledge& block, ThreadSet storers);  // Before lanes of a warp store.
   void store_flag(BlockKnowledge& block, const Touch& touch, bool is_atomic);
+  static void exchange_in_warp(BlockKnowledge& block, ThreadSet members, std::uint32_t listening_lanes);
   bool is_flag(const void* address) const { return flags_.contains(address); }
   void fence(BlockKnowledge& block, std::uint32_t thread, kernels::Scope scope);
   void forget_releases(const std::byte* begin, std::size_t bytes);

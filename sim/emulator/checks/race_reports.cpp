@@ -25,6 +25,7 @@ std::optional<Basis> basis_of(const Record& earlier, const Conflict& conflict, c
 std::optional<Idiom> idiom_of(std::optional<Basis> basis, const Record& earlier) {
   if (basis == Basis::fenced_flag) return Idiom::fenced_flag;
   if (basis == Basis::earlier_work) return Idiom::earlier_work;
+  if (basis == Basis::warp_exchange) return Idiom::warp_exchange;
   if (basis == Basis::finished_reads && !earlier.writes) return Idiom::finished_reads;
   return std::nullopt;
 }
@@ -37,6 +38,8 @@ std::string advice_on(std::optional<Basis> basis, const Record& earlier, bool on
     return fmt::format(
         "\n  the flag between them is released but not acquired: load it with acquire, or put {} after it",
         fence);
+  if (basis == Basis::warp_exchange)
+    return "\n  another lane has acquired it, but a shuffle or a vote orders no memory: add __syncwarp()";
   if (basis == Basis::narrow_scope)
     return fmt::format(
         "\n  the flag between them is released or acquired at too narrow a scope: they need {} scope, as {} "

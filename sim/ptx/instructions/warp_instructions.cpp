@@ -26,9 +26,14 @@ void report_absent_lane(Group& group, const Instruction& it, int lane, int sourc
        {who}});
 }
 
+void note_exchange(Group& group, Lanes lanes, const Meeting& meeting) {
+  emulator::Ordering::exchange_in_warp(group.block->knowledge, {meeting.members, group.thread_of(0)}, lanes);
+}
+
 // A lane that is not there gives poison. If the mask names it, the reader can't know to ignore that.
 void shuffle(Group& group, const Instruction& it, Lanes lanes, const Meeting& meeting) {
   enum { up, down, butterfly, indexed };
+  note_exchange(group, lanes, meeting);
   Lanes in_range = 0;
   for_each_lane(lanes, [&](int lane) {
     const int amount = static_cast<int>(group.in(it, 4)[lane] & 31),
@@ -51,6 +56,7 @@ void shuffle(Group& group, const Instruction& it, Lanes lanes, const Meeting& me
 
 void vote(Group& group, const Instruction& it, Lanes lanes, const Meeting& meeting) {
   enum { all, any, uniform };
+  note_exchange(group, lanes, meeting);
   Lanes ballot = 0;
   for_each_lane(meeting.members,
                 [&](int lane) { ballot |= static_cast<Lanes>(meeting.values->lane[lane]) << lane; });

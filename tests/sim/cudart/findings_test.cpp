@@ -39,6 +39,7 @@ TEST_F(Findings, FencesOnBothSidesAreCleanAtTheStrictLevel) {
 TEST_F(Findings, AnIdiomIsNotedOnceAndIsARaceAtTheStrictLevel) {
   const std::pair<const char*, const char*> idioms[] = {{"writer_fenced", "sees a fenced flag"},
                                                         {"earlier_work", "before its kernel began"},
+                                                        {"warp_exchange", "a shuffle or a vote"},
                                                         {"finished_read", "reads before its flag"},
                                                         {"same_value", "one value to one place"}};
   for (const auto& [name, rule] : idioms) {
@@ -63,7 +64,8 @@ TEST_F(Findings, NoIdiomExcusesANarrowScopeOrAMissingRelease) {
   expect_outcome(litmus({"device_scope"}), 1, HasSubstr("they need system scope"));
   expect_outcome(litmus({"block_scope"}), 1, HasSubstr("they need device scope"));
   expect_outcome(litmus({"unfenced_write"}), 1, HasSubstr("write was not released"));
-  expect_outcome(litmus({"unfinished_read"}), 1, HasSubstr("race on"));
+  for (const char* name : {"unfinished_read", "no_exchange", "unfenced_exchange"})
+    expect_outcome(litmus({name}), 1, HasSubstr("race on"));
   expect_outcome(litmus({"other_values"}), 1, has_line("stores"));
 }
 

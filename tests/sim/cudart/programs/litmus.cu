@@ -28,6 +28,16 @@ __global__ void consume(int* data, const Flag* flag, Fence after) {
   data[1] = data[0];  // consumes
 }
 
+// One lane acquires, and another reads.
+__global__ void relay(int* data, const Flag* flag, bool shuffles) {
+  if (threadIdx.x == 0) {
+    await(flag);
+    __threadfence_system();
+  }
+  if (shuffles) data += __shfl_sync(0xffffffff, threadIdx.x, 0);
+  if (threadIdx.x == 1) data[1] = data[0];
+}
+
 __global__ void store(int* data, int step) { *data = 7 + step * blockIdx.x; }  // stores
 
 // Another thread than the flag's has the access, which is a write or a read.
@@ -100,6 +110,13 @@ void earlier_work() {
       [](int* data, int* flag, cudaStream_t on) { consume<<<1, 1, 0, on>>>(data, flag, none); });
 }
 
+template <Fence before, bool shuffles>
+void relayed_message() {
+  run_pair(
+      1, [](int* data, int* flag, cudaStream_t on) { publish<<<1, 1, 0, on>>>(data, flag, before); },
+      [](int* data, int* flag, cudaStream_t on) { relay<<<1, 32, 0, on>>>(data, flag, shuffles); });
+}
+
 template <bool writes, bool has_barrier>
 void credit() {
   run_pair(
@@ -127,6 +144,9 @@ int main(int count, char** words) {
                    {"device_scope", message<device, everywhere>},
                    {"block_scope", message<block, device, 0>},
                    {"earlier_work", earlier_work},
+                   {"warp_exchange", relayed_message<everywhere, true>},
+                   {"no_exchange", relayed_message<everywhere, false>},
+                   {"unfenced_exchange", relayed_message<none, true>},
                    {"finished_read", credit<false, true>},
                    {"unfinished_read", credit<false, false>},
                    {"unfenced_write", credit<true, true>},
