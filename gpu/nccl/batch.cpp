@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "nccl/group.h"
+#include "vocabulary/fail.h"
 
 namespace lockstep::nccl {
 namespace {
@@ -45,6 +46,18 @@ std::size_t overwritten_bytes(const CallInfo& info, const Communicator& ours) {
   return shift == in_place_offset(call, ours.size(), ours.rank()) * size_of(call.type) ? 0 : input_bytes;
 }
 
+void require_one_buffer(const CallInfo& send, const Batch& batch) {
+  const auto is_its_twin = [&](const CallInfo& it) {
+    return it.receives && it.output == send.input && it.block_bytes() == send.block_bytes();
+  };
+  if (std::ranges::any_of(batch.infos, is_its_twin)) return;
+  refuse(
+      "the send to rank {} reads memory that a receive of its group writes, and NCCL runs a group's calls in "
+      "any "
+      "order, nested groups' too; end the outermost group between them",
+      send.root);
+}
+
 // NCCL checks no overlap, and many work by the order of its loads and stores. Such calls read a copy instead.
 // nccl-tests gives an all-to-all, and a send and a receive, one buffer, so even strictness allows those.
 void stage_overwritten_inputs(Batch& batch) {
@@ -57,6 +70,7 @@ void stage_overwritten_inputs(Batch& batch) {
     std::size_t bytes = 0;
     if (info.is_message()) {
       if (overlaps({info.input, info.block_bytes()}, received)) bytes = info.block_bytes();
+      if (bytes > 0 && batch.state->strictness) require_one_buffer(info, batch);
     } else if (!batch.state->strictness || info.collective == Collective::all_to_all) {
       bytes = overwritten_bytes(info, batch.state->communicator);
     }

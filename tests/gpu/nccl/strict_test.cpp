@@ -78,6 +78,19 @@ TEST_F(NcclStrict, AGroupThatWasLeftOutIsNamed) {
   expect_failure(send(sending, 0, more[0]), ncclInvalidUsage, "the matching call for rank 1");
 }
 
+TEST_F(NcclStrict, ASendOfWhatItsGroupReceivesIsNamed) {
+  const Clique alone(1);
+  const auto data = alone.ramps(3);
+  const auto exchange = [&](int shift) {
+    return alone.group([&](int) {
+      ncclRecv(data[0].data(), 2, ncclInt, 0, alone.comms[0], alone.streams[0]);
+      ncclSend(data[0].data() + shift, 2, ncclInt, 0, alone.comms[0], alone.streams[0]);
+    });
+  };
+  must(exchange(0));
+  expect_failure(exchange(1), ncclInvalidArgument, "reads memory that a receive of its group writes");
+}
+
 TEST_F(NcclStrict, TypesAndEmptyCallsAndOverlapsAndArgumentsAreChecked) {
   const Clique typed(2), empty(2), alone(1);
   const auto data = typed.ramps(2);
