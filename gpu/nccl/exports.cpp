@@ -335,6 +335,8 @@ int ncclLLA2ACalcSlots(int elements, int element_bytes) { return elements * ((el
 LOCKSTEP_NCCL_FUNCTIONS(LOCKSTEP_DEFINE_TWIN)
 LOCKSTEP_NCCL_TEAM_FUNCTIONS(LOCKSTEP_DEFINE_TWIN)
 LOCKSTEP_NCCL_UNSUPPORTED(LOCKSTEP_DEFINE_UNSUPPORTED)
+
+void lockstep_nccl_drop_in() {}  // Tells any copy of this library from a real NCCL.
 }
 
 }  // namespace lockstep::nccl

@@ -33,8 +33,7 @@ RealLibrary::RealLibrary(const std::string& path) {
   const int own_first = dlsym(RTLD_DEFAULT, "__asan_init") == nullptr ? RTLD_DEEPBIND : 0;
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | own_first);
   if (library == nullptr) refuse("LOCKSTEP_NCCL_LIBRARY: {}", dlerror());
-  // The search takes in what a library needs, and every copy of the drop-in needs liblockstep.
-  if (dlsym(library, "_ZN8lockstep14make_unique_idEv") != nullptr)
+  if (dlsym(library, "lockstep_nccl_drop_in") != nullptr)
     refuse("LOCKSTEP_NCCL_LIBRARY is {}, which is Lockstep's own; give the full path of NVIDIA's",
            quote(path));
 #define LOCKSTEP_FIND_POINTER(result, name, ...) \

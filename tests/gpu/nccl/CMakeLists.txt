@@ -22,7 +22,7 @@ target_link_libraries(real_nccl INTERFACE ${NCCL_LIBRARY} CUDA::cudart Threads::
 target_compile_options(real_nccl INTERFACE -O0)
 
 add_library(mock_nccl MODULE mock/mock_nccl.cpp)
-target_link_libraries(mock_nccl PRIVATE CUDA::toolkit)  # It uses the runtime of the program that loads it.
+target_link_libraries(mock_nccl PRIVATE CUDA::cudart)  # As an NCCL does that can run on emulated GPUs.
 target_compile_options(mock_nccl PRIVATE -O0 -fsemantic-interposition)
 lockstep_internals(mock_nccl nccl_binding)
 
