@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <limits>
 #include <list>
 #include <mutex>
 #include <utility>
@@ -118,6 +119,15 @@ double Bench::time(const Issue& issue, const Repetition& repetition) {
   return launched_ != nullptr ? launched_->largest(own_us) : own_us;
 }
 
+// The call has been made before, so whatever it sets up is there.
+emulator::WorkCounts Bench::count_work(const Issue& issue) {
+  const emulator::WorkCounts counts =
+      emulator::count_work([&] { for_rank_ranges(session_->ranks(), case_.settings.threads, issue); },
+                           [&] { streams_->synchronize(); });
+  session_->check();
+  return counts;
+}
+
 // Makes the call once, and judges it.
 void Bench::enter(TimedCall& timed, const Expected& expected, const Repetition& repetition) {
   const CaseCall& step = timed.step;
@@ -146,7 +156,10 @@ void Bench::enter(TimedCall& timed, const Expected& expected, const Repetition& 
   }
   timed.repetition = repetition;
   if (is_emulated(subject_)) {
-    timed.times_us = {virtual_time_of(case_, step, launch)->time_us};
+    timed.times_us = {is_another_library(subject_) ? std::numeric_limits<double>::quiet_NaN()
+                                                   : virtual_time_of(case_, step, launch)->time_us};
+    if (repetition.counts_work && subject_ != Subject::emu && launched_ == nullptr)
+      timed.result.counts = count_work(issue);
   } else if (repetition.round_us > 0) {
     const double once_us = time(issue, {.warmups = 0, .iterations = 2});
     timed.repetition.iterations = static_cast<int>(std::clamp(repetition.round_us / once_us, 2.0, 1e5));

@@ -9,6 +9,7 @@
 #include "harness/backends/threads.h"
 #include "harness/run/rank_buffers.h"
 #include "harness/run/stream_set.h"
+#include "lockstep/work_counts.h"
 
 namespace lockstep::harness {
 
@@ -17,15 +18,18 @@ struct Repetition {
   int iterations = 20;
   int graph_launches = 0;  // If not 0, the iterations are captured, and the graph is launched this often.
   bool check = true;
-  int rounds = 1;       // The time is their median.
-  double round_us = 0;  // If not 0, a round has as many iterations as take about this long.
+  bool counts_work = false;  // Where kernels run as PTX, in one process.
+  int rounds = 1;            // The time is their median.
+  double round_us = 0;       // If not 0, a round has as many iterations as take about this long.
 };
 
 struct Measurement {
-  double time_us = 0;  // Of one call, on the slowest rank. Virtual on emulated GPUs.
+  double time_us =
+      0;  // Of one call, on the slowest rank. Virtual on emulated GPUs, where another library has NaN.
   std::string algorithm;
   std::optional<std::size_t> wrong;  // Elements. Nothing if unchecked.
   std::string failure;
+  std::optional<emulator::WorkCounts> counts;
 };
 
 // Under a launcher, every process must hold ranks and make the same calls.
@@ -54,6 +58,7 @@ class Bench {
 
   void enter(TimedCall& timed, const Expected& expected, const Repetition& repetition);
   Issue calls_of(const CaseCall& step, const ByRank<RankBuffers>* buffers) const;
+  emulator::WorkCounts count_work(const Issue& issue);
   double time(const Issue& issue, const Repetition& repetition);
   double time_plainly(const Issue& issue, const Repetition& repetition);
   double time_graph(const Issue& issue, const Repetition& repetition);

@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <list>
 
 #include "calibration/benchmark_size.h"
@@ -10,6 +11,7 @@
 #include "harness/backends/launched_job.h"
 #include "harness/backends/library_session.h"
 #include "harness/bench/bench_page.h"
+#include "harness/bench/counts_table.h"
 #include "harness/reports/report.h"
 #include "vocabulary/fail.h"
 #include "vocabulary/text.h"
@@ -87,15 +89,22 @@ class Table {
           .set("collective", name(call.collective))
           .set("type", name(call.type))
           .set("bytes", bytes);
-      point.set("time_us", apart.time_us)
-          .set("busbw_gbs", algorithm_gbs(bytes, apart) * timing::bus_factor(call.collective, ranks));
+      const auto if_timed = [&](const Json& value) { return std::isnan(apart.time_us) ? Json() : value; };
+      point.set("time_us", if_timed(apart.time_us))
+          .set("busbw_gbs",
+               if_timed(algorithm_gbs(bytes, apart) * timing::bus_factor(call.collective, ranks)));
       point.set("wrong", apart.wrong ? Json(*apart.wrong + in_places[i].wrong.value_or(0)) : Json())
           .set("algorithm", apart.algorithm);
-      points.push(point.set("in_place_time_us", times.back().in_place_us));
+      if (apart.counts) {
+        point.set("counts", counts_to_json(*apart.counts));
+        count_lines += counts_line(bytes, name(subject), *apart.counts);
+      }
+      points.push(point.set("in_place_time_us", if_timed(times.back().in_place_us)));
+      if (std::isnan(apart.time_us)) continue;
       timings.push_back(
           {std::string(name(subject)), is_emulated(subject), call, bytes, apart.time_us, apart.algorithm});
     }
-    ratios.add(bytes, times);
+    if (!is_emulated(benches[0]->subject())) ratios.add(bytes, times);
   }
 
   void end() {
@@ -110,6 +119,7 @@ class Table {
   Json points = Json::list();
   std::vector<BenchTiming> timings;
   std::vector<Finding> findings;
+  std::string count_lines;  // Since they were last taken.
 
  private:
   static std::string heading(const std::string& time, const std::string& rate, const std::string& bus,
@@ -122,8 +132,10 @@ class Table {
 
   std::vector<Measurement> measure(std::span<Bench* const> benches, const Call& call, bool in_place,
                                    std::string& line) {
+    Repetition repetition = setup_.repetition;
+    repetition.counts_work = !in_place;
     std::vector<Measurement> all =
-        Bench::measure_in_turns(benches, {.call = call, .in_place = {{in_place}}}, setup_.repetition);
+        Bench::measure_in_turns(benches, {.call = call, .in_place = {{in_place}}}, repetition);
     const Measurement& measured = all[0];
     const double rate = algorithm_gbs(size_of_call(call, setup_.setting.ranks), measured);
     const double bus = rate * timing::bus_factor(call.collective, setup_.setting.ranks);
@@ -176,12 +188,19 @@ class SideBySide {
       : setup_(setup), launched_(options.launched) {
     std::vector<Subject> subjects = rivals;
     subjects.insert(subjects.begin(), subject);
+    const bool compares_counts = launched_ == nullptr && std::ranges::all_of(subjects, [](Subject it) {
+                                   return is_emulated(it) && it != Subject::emu;
+                                 });
     for (std::size_t i = 0; i < subjects.size(); ++i) {
-      if (is_emulated(subjects[i]) && !rivals.empty())
-        refuse("--against needs measured time, and {}'s is virtual", name(subjects[i]));
-      if (is_emulated(subjects[i]) && is_another_library(subjects[i]))
-        refuse("{} has no time on emulated GPUs, since the simulator does not know its plans",
-               name(subjects[i]));
+      if (is_emulated(subjects[i]) && !rivals.empty() && !compares_counts) {
+        refuse(
+            "--against needs measured time, and {}'s is virtual. Under `lockstep emulate --nccl`, ptx and "
+            "cuda "
+            "are compared with nccl by their counts, in one process",
+            name(subjects[i]));
+      }
+      if (i == 0 && is_emulated(subject) && is_another_library(subject))
+        refuse("{} has no time on emulated GPUs, since the simulator does not know its plans", name(subject));
       const auto objection = [&](const Call& kind) { return why_not(subjects[i], kind, i > 0); };
       const auto can = std::count_if(setup.calls.begin(), setup.calls.end(),
                                      [&](const Call& kind) { return objection(kind).empty(); });
@@ -195,7 +214,7 @@ class SideBySide {
 
   Bench& main() { return benches_.front(); }
 
-  // A rival that lacks this kind of call sits it out. Returns the text of the ratios.
+  // A rival that lacks this kind of call sits it out. Returns the text of the ratios, or of the counts.
   std::string run(const Call& kind, Table& table, Json& ratio_list) {
     std::vector<Bench*> entered;
     std::vector<std::string> names;
@@ -214,6 +233,10 @@ class SideBySide {
     for (const std::uint64_t size :
          kind.collective == Collective::barrier ? std::vector<std::uint64_t>{0} : setup_.sizes)
       table.row(entered, call_of_size(kind, setup_.setting.ranks, size), ratios);
+    if (!table.count_lines.empty()) {
+      return notes + counts_heading(fmt::format("{} of {}", name(kind.collective), name(kind.type))) +
+             std::exchange(table.count_lines, "");
+    }
     ratios.push_to(ratio_list);
     return notes + ratios.text();
   }

@@ -13,7 +13,7 @@ get_filename_component(gcc_folder ${backtrace} DIRECTORY)
 add_library(lockstep_emulator_headers INTERFACE)
 target_include_directories(lockstep_emulator_headers INTERFACE ${CMAKE_CURRENT_SOURCE_DIR}/include)
 
-lockstep_layer(. NAME emulator_core WITH checks driver fibers memory USES lockstep_emulator_headers lockstep_kernels lockstep_files
+lockstep_layer(. NAME emulator_core WITH checks counts driver fibers memory USES lockstep_emulator_headers lockstep_kernels lockstep_files
   PRIVATE Boost::context ${backtrace} Threads::Threads)
 target_include_directories(lockstep_emulator_core PRIVATE ${PROJECT_BINARY_DIR}/layers/nccl)  # For hooks.h alone.
 set_source_files_properties(fibers/source_lines.cpp PROPERTIES COMPILE_OPTIONS "-idirafter${gcc_folder}/include")

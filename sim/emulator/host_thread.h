@@ -1,6 +1,8 @@
 // What the driver keeps for each host thread, and what it needs of a process of a simulated cluster.
 #pragma once
 
+#include <atomic>
+
 #include "lockstep/driver.h"
 
 namespace lockstep::emulator {
@@ -24,12 +26,14 @@ class SimulatedHost {
 struct HostThread {
   static HostThread& current();
   static inline thread_local HostThread* simulated = nullptr;  // In place of the real thread's.
+  static inline std::atomic<std::uint64_t> calls = 0;  // By all threads, of the driver and the runtime.
 
   SimulatedHost* process = nullptr;  // Null: the real one.
   driver::Context contexts[64] = {};
   int depth = 0;
   int capture_mode = driver::capture_mode_global;
   bool runs_host_function = false;
+  bool is_in_runtime = false;  // Whose calls of the driver are not the program's.
   int last_code = 0;
   char last_message[4096] = {};
 };

@@ -163,6 +163,7 @@ void Scheduler::start(Job& job) {
   if (kind != Kind::kernel) return finish(job);
   if (job.task.kernel->is_foreign) job.implied = ordering.implied_by_launch(job.clock, job.agent);
   ++counters.launches;
+  if (meter) meter->begin_launch(&job, job.task.device);
   job.reversed = random.one_in(2);
   DeviceState& device = devices_[job.task.device];
   device.launching.push_back(&job);

@@ -11,6 +11,7 @@
 
 #include "emulator/checks/failure.h"
 #include "emulator/checks/memory.h"
+#include "emulator/counts/meter.h"
 #include "emulator/device_state.h"
 #include "emulator/gpu_model.h"
 #include "emulator/random.h"
@@ -84,6 +85,7 @@ class Scheduler {
   Ordering ordering;
   RaceDetector races;
   Counters counters;
+  std::shared_ptr<Meter> meter;  // While work is counted.
   std::optional<Failure> failure;
   bool records_failure = false;  // In the log of `lockstep emulate`.
   bool is_failure_news = false;  // No other process had it first.

@@ -40,7 +40,9 @@ struct Instruction {
   Lanes flip = 0;                             // Of the guard.
   std::int32_t operands[most_operands] = {};  // Registers and predicates; or if negative, constants.
   std::uint32_t mode = 0;                     // The handler's own.
-  std::uint32_t weight = 0;                   // 1 for one of those that a PTX instruction became.
+  std::uint8_t weight = 0;                    // 1 for one of those that a PTX instruction became.
+  std::uint8_t read_registers = 0, written_registers = 0;  // A bit for each operand. Predicates have none.
+  bool is_move = false;
   union {
     std::int64_t offset = 0;  // Of an address; or of a branch's target, from here.
     Handler inner;

@@ -155,6 +155,8 @@ class BodyReader {
       lexer_.skip_past(";");
     }
     if (draft_.instructions.size() > first) draft_.instructions[first].weight = 1;
+    for (std::size_t i = first; i < draft_.instructions.size(); ++i)
+      draft_.instructions[i].is_move = statement.opcode == "mov";
   }
 
   static void decode_statement(Statement& statement) {

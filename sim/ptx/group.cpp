@@ -37,21 +37,37 @@ void Group::bind() {
   constants_end_ = frame.code->constants.data() + frame.code->constants.size();
 }
 
+template <bool tallies>
+void Group::run_straight() {
+  const Lanes lanes = lanes_;
+  const Lanes* const predicates = predicates_;
+  std::uint64_t executed = 0;
+  while (std::less()(next_, stop_)) {
+    const Instruction& it = *next_++;
+    executed += it.weight;
+    const Lanes doing = lanes & (predicates[it.guard] ^ it.flip);
+    if constexpr (tallies)
+      warp.block.tally->before(it, {lanes, warp.first_thread}, doing, frames_.back().registers);
+    if (doing != 0) it.run(*this, it, doing);
+    if constexpr (tallies) warp.block.tally->after();
+  }
+  scheduler().counters.instructions += executed * std::popcount(lanes);
+}
+
+void Group::tally_meeting(Lanes members) const {
+  if (!warp.block.tally) return;
+  emulator::Chain common;
+  warp.block.tally->arrive({members, warp.first_thread}, common);
+  warp.block.tally->leave({members, warp.first_thread}, common, false);
+}
+
 void Group::resume() {
   const DefaultFloatMode float_mode;
   const std::uint32_t length = accesses_left;
   if (std::exchange(has_parked_, false)) polls.clear();
   for (pause_ = Pause::none; pause_ == Pause::none;) {
     reconverge();
-    const Lanes lanes = lanes_;
-    const Lanes* const predicates = predicates_;
-    std::uint64_t executed = 0;
-    while (std::less()(next_, stop_)) {
-      const Instruction& it = *next_++;
-      executed += it.weight;
-      if (const Lanes doing = lanes & (predicates[it.guard] ^ it.flip); doing != 0) it.run(*this, it, doing);
-    }
-    scheduler().counters.instructions += executed * std::popcount(lanes);
+    warp.block.tally ? run_straight<true>() : run_straight<false>();
   }
   if (pause_ == Pause::turn_over) end_turn(length);
 }
@@ -275,7 +291,10 @@ void Group::meet_warp(const Instruction& it, Lanes lanes, const std::uint64_t* m
     are_all_here = are_all_here && (named & warp.live) == alike;
   }
   if (are_all_here) {
-    for (int i = 0; i < count; ++i) conclude(*this, it, parts[i].first, {parts[i].first, &values});
+    for (int i = 0; i < count; ++i) {
+      tally_meeting(parts[i].first);
+      conclude(*this, it, parts[i].first, {parts[i].first, &values});
+    }
     return;
   }
   repeat_for(it, lanes & ~parts[0].first);

@@ -21,7 +21,8 @@ using emulator::GpuModel;
 std::string plain_name(std::string symbol) {
   constexpr std::size_t longest = 120;
   // With -rdc, nvcc puts its file's name before a kernel that other files can't see.
-  if (const std::size_t own = symbol.find("__Z"); symbol.starts_with("__nv_static_") && own != std::string::npos)
+  if (const std::size_t own = symbol.find("__Z");
+      symbol.starts_with("__nv_static_") && own != std::string::npos)
     symbol.erase(0, own + 1);
   const std::unique_ptr<char, void (*)(void*)> demangled(
       abi::__cxa_demangle(symbol.c_str(), nullptr, nullptr, nullptr), std::free);

@@ -113,8 +113,11 @@ void allocate_registers(Draft& draft, const std::vector<BasicBlock>& blocks, Cod
   for (DraftInstruction& instruction : draft.instructions) {
     instruction.guard = lives[instruction.guard].slot;
     for (int i = 0; i < Instruction::most_operands; ++i) {
-      if (((instruction.reads | instruction.writes) >> i & 1) != 0)
-        instruction.operands[i] = lives[instruction.operands[i]].slot;
+      if (((instruction.reads | instruction.writes) >> i & 1) == 0) continue;
+      const int bit = draft.registers[instruction.operands[i]].is_predicate ? 0 : 1 << i;
+      instruction.read_registers |= instruction.reads & bit;
+      instruction.written_registers |= instruction.writes & bit;
+      instruction.operands[i] = lives[instruction.operands[i]].slot;
     }
   }
 }

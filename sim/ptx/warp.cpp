@@ -44,6 +44,7 @@ void Warp::try_to_meet(Lanes members) {
   if ((members & live) != meeting.members) return;
   for (Group* group : waiting) {
     group->bind();
+    group->tally_meeting(meeting.members);
     group->conclude_(*group, group->next_[-1], group->lanes_, meeting);
   }
   release(waiting);
@@ -52,6 +53,7 @@ void Warp::try_to_meet(Lanes members) {
 PtxBlock::PtxBlock(emulator::Scheduler& its_scheduler, emulator::Job& its_job, std::uint32_t index,
                    Program& its_program, const Code& kernel, const SharedLayout& layout)
     : Block(its_scheduler, its_job, index), program(its_program), shared_layout(layout) {
+  if (scheduler.meter) tally = std::make_unique<Tally>(*this);
   for (std::uint32_t first = 0; first < running; first += warp_lanes, ++live_warps_) {
     const Lanes lanes = all_lanes >> (warp_lanes - std::min<std::uint32_t>(running - first, warp_lanes));
     warps_.emplace_back(*this, first, lanes).new_group().start(kernel, lanes);
@@ -69,6 +71,7 @@ void PtxBlock::arrive(Warp& warp, Lanes lanes, std::uint32_t barrier, std::uint3
   } else {
     scheduler.ordering.tell(knowledge, {lanes, warp.first_thread}, it.common);
   }
+  if (tally) tally->arrive({lanes, warp.first_thread}, it.chain);
   warp.arrived[barrier] |= lanes;
   count_warp(warp, barrier);
 }
@@ -99,6 +102,7 @@ void PtxBlock::try_to_open(std::uint32_t barrier) {
       if (group->state != State::at_barrier || group->awaited_ != barrier || !group->is_counted_) continue;
       groups.push_back(group.get());
       if (opened.threads != 0) waiters.push_back({group->lanes_, warp.first_thread});
+      if (tally) tally->leave({group->lanes_, warp.first_thread}, opened.chain, true);
       if (group->conclude_ == nullptr) continue;
       group->bind();
       group->conclude_(*group, group->next_[-1], group->lanes_, opened.meeting);

@@ -7,6 +7,7 @@
 
 #include "emulator/scheduler.h"
 #include "ptx/program.h"
+#include "ptx/tally.h"
 
 namespace lockstep::ptx {
 
@@ -162,6 +163,9 @@ class Group final : public emulator::Thread {
     pause_ = std::max(pause_, why);
     stop_ = nullptr;
   }
+  template <bool tallies>
+  void run_straight();
+  void tally_meeting(Lanes members) const;
   void bind();
   void push_frame(const Code& callee, const Instruction* call);
   void copy_slots(const std::vector<FrameSlot>& from, std::uint32_t from_base,
@@ -210,12 +214,14 @@ class PtxBlock final : public emulator::Block {
   Program& program;
   const SharedLayout& shared_layout;
   std::vector<CopyInFlight> copies_in_flight;  // For each word of shared memory, from the first cp.async on.
+  std::unique_ptr<Tally> tally;                // If work is counted.
 
  private:
   struct Barrier {
     std::uint32_t threads = 0, warps = 0;
     Meeting meeting;
     emulator::Clock common;
+    emulator::Chain chain;
   };
 
   void count_warp(Warp& warp, std::uint32_t barrier);

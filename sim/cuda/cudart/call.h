@@ -5,6 +5,7 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "cudart/abi.h"
@@ -67,13 +68,18 @@ int settle_current_exception(const char* function);
 
 template <class Body>
 int call(const char* function, const Body& body) {
+  bool& is_in_runtime = emulator::HostThread::current().is_in_runtime;
+  const bool is_nested = std::exchange(is_in_runtime, true);
+  if (!is_nested) ++emulator::HostThread::calls;
+  int result = driver::success;
   try {
     current_device();
     body();
-    return driver::success;
   } catch (...) {
-    return settle_current_exception(function);
+    result = settle_current_exception(function);
   }
+  is_in_runtime = is_nested;
+  return result;
 }
 
 // For what the driver's table lacks. The body has the lock of the GPUs, so it must not call that table.

@@ -10,6 +10,7 @@ class DriverCall {
   DriverCall() : held(State::lock()), state(State::get()), scheduler(state.scheduler) {
     if (HostThread::current().runs_host_function)
       reject(driver::not_permitted, "a host function called the driver");
+    if (!HostThread::current().is_in_runtime) ++HostThread::calls;
   }
   ~DriverCall() {
     if (host != nullptr) host->note_driver_call();

@@ -49,6 +49,8 @@ void update_each(Group& group, const Instruction& it, Lanes lanes, u64 flags, Up
     touch.writes = true;
     touch.order = (flags & releases) != 0 ? Order::synchronizing : Order::relaxed;
     if (outcome.stores) emulator::note_atomic_store(*group.block, touch);
+    touch.updates = true;
+    if (outcome.changes && group.warp.block.tally) group.warp.block.tally->store(touch);
     changed = changed || outcome.changes;
   });
   group.spend_turn();

@@ -178,6 +178,8 @@ void decode_access(Statement& statement) {
 void run_fence(Group& group, const Instruction& it, Lanes lanes) {
   for_each_lane(lanes, [&](int lane) {
     emulator::fence(*group.block, group.thread_of(lane), static_cast<kernels::Scope>(it.mode));
+    if (group.warp.block.tally)
+      group.warp.block.tally->fence(group.thread_of(lane), static_cast<kernels::Scope>(it.mode));
   });
 }
 

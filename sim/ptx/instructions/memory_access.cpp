@@ -196,6 +196,12 @@ void Places::check(Lanes run, bool is_spread) {
     for_each_lane(run, [&](int lane) { emulator::check_access(block, touch(lane), common.size); });
   }
   if (common.order == emulated::Order::weak && space != Space::shared) block.scheduler.count_weak(whole);
+  if (Tally* const tally = group.warp.block.tally.get()) {
+    for_each_lane(run, [&](int lane) {
+      common.writes ? tally->store(touch(lane))
+                    : tally->load(touch(lane), use_.copy > 0 || (!is_spread && lane != first));
+    });
+  }
 }
 
 u64 add_polls(Group& group, const Instruction& it, const Places& places, const std::byte (*values)[16],
