@@ -10,7 +10,7 @@ namespace {
   const Allocation* allocation = block.scheduler.arena.find(touch.address);
   reject_access(block, touch, fault,
                 allocation != nullptr ? allocation->describe(touch.address)
-                                      : "an address outside all device and pinned memory");
+                                      : block.scheduler.arena.describe_unallocated(touch.address));
 }
 
 void require_no_tear(Block& block, const Touch& touch) {
@@ -202,6 +202,10 @@ void note_atomic_store(Block& block, Touch touch) {
   check_access(block, touch, touch.size);
   note_store(block, touch, true);
   block.scheduler.wake_pollers(touch.address);
+}
+
+void note_plain_release(Block& block, const Touch& touch) {
+  block.scheduler.ordering.stored(block.knowledge, touch, false);
 }
 
 void fence(Block& block, std::uint32_t thread, kernels::Scope scope) {

@@ -33,6 +33,8 @@ void end_strong_store(Block& block, const Touch& touch, const void* value);
 void note_atomic_load(Block& block, const Touch& touch);
 void note_atomic_store(Block& block, Touch touch);
 
+void note_plain_release(Block& block, const Touch& touch);  // By an idiom, it releases as a relaxed store.
+
 void fence(Block& block, std::uint32_t thread, kernels::Scope scope);
 
 }  // namespace lockstep::emulator

@@ -38,7 +38,8 @@ Scheduler::Scheduler(const Config& config, FindingPolicy policy)
       slow_block_odds_(random.pick({0U, 0U, 2U, 8U})),
       slow_thread_odds_(random.pick({0U, 0U, 3U, 16U})),
       slow_device_odds_(random.pick({0U, 2U, 4U})),
-      hardware_queues_(model != nullptr ? config.hardware_queues : 0) {
+      hardware_queues_(model != nullptr ? config.hardware_queues : 0),
+      timeout_(config.timeout) {
   // A model has thousands of warps, each of which would have left the cache between its turns.
   if (model != nullptr) longest_turn_ *= 16;
   split_odds = Random(config.seed).pick({0U, 0U, 64U, 1024U}) * (model != nullptr ? 16 : 1);

@@ -111,7 +111,8 @@ class Scheduler {
   void make_ready(Job& job);
   void start(Job& job);
   Accessor accessor_of(const Job& job, std::string_view operation);
-  void check_transfer(Accessor& who, const std::byte* address, std::size_t bytes, bool writes);
+  void check_transfer(Accessor& who, const std::byte* address, std::size_t bytes, bool writes,
+                      bool sets_flag = false);
   void transfer(Job& job);
   void allocate_or_free(Job& job);
   bool write_or_await_value(Job& job);  // False if it must go on waiting.
@@ -136,6 +137,7 @@ class Scheduler {
   std::uint32_t slow_thread_odds_;
   std::uint32_t slow_device_odds_;
   int hardware_queues_;
+  std::chrono::milliseconds timeout_;
 
   std::vector<DeviceState> devices_;
   std::unordered_map<Job*, std::shared_ptr<Job>> unfinished_;

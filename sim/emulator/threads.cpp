@@ -216,12 +216,34 @@ void Scheduler::pass_time(std::uint64_t duration_ns) {
     make_runnable(*thread);
 }
 
+// A program's loop that does more than poll may end by itself, so it runs for as long as a wait may take.
 void Scheduler::declare_deadlock() {
+  using WallClock = std::chrono::steady_clock;
+  const auto digest = [&] {
+    std::size_t sum = 0;
+    for (const Thread* thread :
+         parked_threads([](const Thread& it) { return it.block->job.task.kernel->is_foreign; }))
+      sum += thread->state_digest();
+    return sum;
+  };
   const std::uint64_t before = progress;
-  if (wake_spinners(last_rounds, rounds_in_a_while)) {
-    while (progress == before && step()) continue;
+  const WallClock::time_point deadline = WallClock::now() + timeout_;
+  bool is_computing = true;
+  for (WallClock::time_point start = WallClock::now(); is_computing && start < deadline;) {
+    const std::size_t earlier = digest();
+    if (wake_spinners(last_rounds, rounds_in_a_while)) {
+      while (progress == before && step()) continue;
+    }
+    if (progress != before || failure) return;
+    is_computing = digest() != earlier;
+    const WallClock::time_point now = WallClock::now();
+    now_ns += is_computing ? std::chrono::nanoseconds(now - std::exchange(start, now)).count() : 0;
   }
-  if (progress == before) fail(deadlock());
+  Failure found = deadlock();
+  if (is_computing)
+    found.message +=
+        "\n  a loop still counts or computes as it polls; if it would end by itself, raise --timeout";
+  fail(found);
 }
 
 Failure Scheduler::deadlock() const {

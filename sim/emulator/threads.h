@@ -23,7 +23,8 @@ struct Thread {
   };
 
   virtual ~Thread() = default;
-  virtual void resume() = 0;  // Until it has told the scheduler why it stops.
+  virtual void resume() = 0;                              // Until it has told the scheduler why it stops.
+  virtual std::size_t state_digest() const { return 0; }  // It changes while a loop counts or computes.
 
   Block* block = nullptr;
   std::uint32_t index = 0;  // In the block, of it or its first lane.

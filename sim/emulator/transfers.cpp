@@ -1,6 +1,7 @@
 // The scheduler's tasks that touch memory without a kernel.
 #include <algorithm>
 #include <cstring>
+#include <span>
 
 #include "emulator/accesses.h"
 #include "emulator/memory/pools.h"
@@ -41,15 +42,18 @@ Accessor Scheduler::accessor_of(const Job& job, std::string_view operation) {
       races.number_of({.device = device, .operation = operation})};
 }
 
-void Scheduler::check_transfer(Accessor& who, const std::byte* address, std::size_t bytes, bool writes) {
+void Scheduler::check_transfer(Accessor& who, const std::byte* address, std::size_t bytes, bool writes,
+                               bool sets_flag) {
   const auto check = [&](const Allocation& allocation, const std::byte* part, std::size_t size) {
     if (allocation.is_freed) {
       reject(driver::illegal_address, "{} touched {}, which its stream has freed, or has yet to allocate",
              races.party(who.actor, 0, 0, nullptr).who(), allocation.describe(part));
     }
     if (writes) ordering.forget_releases(part, size);
-    races.check_transfer(who, allocation,
-                         {part, size, writes, emulated::Order::weak, kernels::Scope::system, nullptr});
+    Touch touch{part, size, writes, emulated::Order::weak, kernels::Scope::system, nullptr};
+    touch.may_be_flag = sets_flag;
+    races.check_transfer(who, allocation, touch);
+    if (sets_flag) ordering.copy_flag(part, who.clock);
     // Whoever watches exposed memory learns from a write to it that the stream's earlier work is done.
     if (!writes || !free_running || !allocation.is_exposed()) return;
     ordering.outside().join(who.clock);
@@ -68,7 +72,12 @@ void Scheduler::transfer(Job& job) {
     std::byte* const to = task.destination + task.to_strides.offset(row, task.rows);
     const std::byte* const from = source + task.from_strides.offset(row, task.rows);
     if (task.source != nullptr && !task.from_pageable) check_transfer(who, from, task.bytes, false);
-    if (!task.to_pageable) check_transfer(who, to, task.bytes, true);
+    // Clearing a flag that is being polled is no idiom.
+    const std::span value = is_fill ? std::span(task.data) : std::span(from, task.bytes);
+    const bool sets_flag = findings.accepts_idioms && races.enabled && task.bytes <= 8 &&
+                           task.rows * task.slices == 1 &&
+                           std::ranges::any_of(value, [](std::byte it) { return it != std::byte{0}; });
+    if (!task.to_pageable) check_transfer(who, to, task.bytes, true, sets_flag);
     is_fill ? fill_row(to, task.bytes, task.data) : static_cast<void>(std::memmove(to, from, task.bytes));
   }
 }

@@ -21,6 +21,7 @@ namespace {
 using nccl::FailureKind;
 
 std::atomic<int> told = driver::success;
+std::atomic<bool> library_tells = false;
 
 // Never destroyed. The machine's lock guards it.
 std::optional<Failure>& first_refusal() {
@@ -63,17 +64,33 @@ void run_what_is_left(State& machine) {
 bool exits_on_failure() { return lockstep::Environment().text("LOCKSTEP_NCCL_EXIT_ON_ERROR") == "1"; }
 
 void tell_failure(const char* function, const Failure& failure) {
+  const std::string heading = function == nullptr ? "" : fmt::format("{}: ", function);
+  Failure named = failure;
+  named.message.insert(0, heading);
   auto held = State::lock();
   State* machine = State::default_machine();
   const bool is_recorded =
       machine != nullptr && machine->scheduler.failure && failure.code != driver::not_initialized;
   const bool is_news = is_recorded ? machine->scheduler.is_failure_news
-                                   : machine == nullptr || machine->scheduler.findings.record(failure);
+                                   : machine == nullptr || machine->scheduler.findings.record(named);
   held.unlock();
-  const std::string heading = function == nullptr ? "" : fmt::format("{}: ", function);
   if (exits_on_failure()) end_with(heading, failure, is_news);
   std::fprintf(stderr, "lockstep: %s%s\n", heading.c_str(), failure.message.c_str());
 }
+
+void tell_failure_once(int code) {
+  static std::atomic<bool> is_told = false;
+  auto held = State::lock();
+  const State* machine = State::default_machine();
+  if (library_tells || machine == nullptr || !machine->scheduler.failure ||
+      machine->scheduler.failure->code != code)
+    return;
+  const Failure failure = *machine->scheduler.failure;
+  held.unlock();
+  if (exits_on_failure() || !is_told.exchange(true)) tell_failure(nullptr, failure);
+}
+
+void leave_failures_to_library() { library_tells = true; }
 
 void note_told(int code) { told = code; }
 

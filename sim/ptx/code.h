@@ -42,7 +42,8 @@ struct Instruction {
   std::uint32_t mode = 0;                     // The handler's own.
   std::uint8_t weight = 0;                    // 1 for one of those that a PTX instruction became.
   std::uint8_t read_registers = 0, written_registers = 0;  // A bit for each operand. Predicates have none.
-  bool is_move = false;
+  bool is_move : 1 = false;
+  bool is_look : 1 = false;  // A weak load just before an atomic that may leave its word as it is.
   union {
     std::int64_t offset = 0;  // Of an address; or of a branch's target, from here.
     Handler inner;

@@ -13,6 +13,7 @@ struct DraftInstruction : Instruction {
   bool falls_through() const { return !leaves || guard != always; }
 
   std::uint8_t reads = 0, writes = 0;  // A bit for each operand that is a register or a predicate.
+  bool is_weak_load = false;
   int target = no_label;
   bool leaves = false;  // Unless its guard fails.
 };

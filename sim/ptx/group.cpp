@@ -10,7 +10,7 @@
 namespace lockstep::ptx {
 namespace {
 
-constexpr std::size_t deepest_calls = 4096;
+constexpr std::size_t deepest_calls = 4096, deepest_named_calls = 12;
 constexpr std::uint32_t longest_deferral = 1 << 14;  // In accesses and rounds of loops.
 constexpr std::uint32_t longest_spin_period = 1024, rounds_before_parking = 2;
 
@@ -22,7 +22,20 @@ Group::Group(Warp& its_warp) : warp(its_warp) {
 }
 
 std::string Group::describe(const Instruction& it, Lanes lanes) const {
-  return block->describe(thread_of(std::countr_zero(lanes)), it.location);
+  return block->describe(thread_of(std::countr_zero(lanes)), site_of(it));
+}
+
+const Location* Group::site_of(const Instruction& it) const {
+  const Location* const caller = frames_.back().called_from;
+  return caller == nullptr ? it.location : warp.block.program.called_from(it.location, caller);
+}
+
+std::size_t Group::state_digest() const {
+  std::size_t digest = 0;
+  for (const Row& row : warp.registers)
+    for_each_lane(lanes_, [&](int lane) { digest = (digest ^ row.lane[lane]) * 0x9e3779b97f4a7c15 + 1; });
+  return digest ^ std::hash<std::string_view>()(
+                      {reinterpret_cast<const char*>(warp.memory.data()), warp.memory.size()});
 }
 
 void Group::start(const Code& kernel, Lanes lanes) {
@@ -177,6 +190,8 @@ void Group::push_frame(const Code& callee, const Instruction* call) {
     frame.registers = frames_.back().registers + code().registers;
     frame.predicates = frames_.back().predicates + code().predicates;
     frame.local = aligned_up(frame_end(), callee.frame_alignment);
+    if (block->job.task.kernel->is_foreign)
+      frame.called_from = frames_.size() < deepest_named_calls ? site_of(*call) : frames_.back().called_from;
   }
   frames_.push_back(frame);
   const auto grow = [](auto& file, std::size_t size) { file.resize(std::max(file.size(), size)); };
@@ -254,7 +269,7 @@ void Group::exit(Lanes lanes) {
 void Group::wait(const Instruction& it, State why) {
   part_from_deferred();
   index = thread_of(std::countr_zero(lanes_));
-  site = it.location;
+  site = site_of(it);
   state = why;
   interrupt(Pause::waiting);
 }

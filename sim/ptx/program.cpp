@@ -275,6 +275,13 @@ SharedLayout Program::shared_layout(std::uint32_t kernel) {
   return layout;
 }
 
+const Location* Program::called_from(const Location* inner, const Location* call) {
+  if (inner == nullptr) return call;
+  const auto [entry, is_new] = calls_.try_emplace({inner, call}, *inner);
+  if (is_new) entry->second.caller = called_from(inner->caller, call);
+  return &entry->second;
+}
+
 std::string Program::describe(const Location& location) const {
   std::vector<emulator::SourceLine> lines;
   for (const Location* it = &location; it != nullptr; it = it->caller) lines.push_back({it->path, it->line});

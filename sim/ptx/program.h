@@ -56,6 +56,7 @@ class Program {
   const Code& code_of(Function& function);
   SharedLayout shared_layout(std::uint32_t kernel);
   std::string describe(const Location& location) const;
+  const Location* called_from(const Location* inner, const Location* call);  // As if it were inlined there.
 
   const std::string text;
   int architecture = 0;
@@ -83,6 +84,7 @@ class Program {
 
   std::map<const char*, Unit> units_;  // By where each begins.
   Symbols linked_;
+  std::map<std::pair<const Location*, const Location*>, Location> calls_;
 };
 
 // Kernels' parameters are packed as a struct's members would be.

@@ -166,6 +166,8 @@ bool Statement::take(std::string_view modifier) {
   return true;
 }
 
+bool Statement::has(std::string_view modifier) const { return std::ranges::count(modifiers_, modifier) > 0; }
+
 int Statement::take_one_of(std::initializer_list<std::string_view> choices) {
   const auto found = std::find_first_of(modifiers_.begin(), modifiers_.end(), choices.begin(), choices.end());
   if (found == modifiers_.end()) return -1;

@@ -62,6 +62,7 @@ class Statement {
 
   // Modifiers are taken as they are understood. Any that is left means a form that is not emulated.
   bool take(std::string_view modifier);
+  bool has(std::string_view modifier) const;                         // Still, and leaves it.
   int take_one_of(std::initializer_list<std::string_view> choices);  // Its place, or -1.
   void take_all_beginning(std::string_view beginning);
   Type take_type();

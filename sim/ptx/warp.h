@@ -116,6 +116,9 @@ class Group final : public emulator::Thread {
   emulator::Scheduler& scheduler() const { return block->scheduler; }
   std::uint32_t thread_of(int lane) const { return warp.first_thread + lane; }
   std::string describe(const Instruction& it, Lanes lanes) const;
+  // With the lines of the calls that lead there, if the kernel is a program's own.
+  const Location* site_of(const Instruction& it) const;
+  std::size_t state_digest() const override;
 
   // For the instruction that is running. Each takes those of the running lanes that do it.
   void branch(const Instruction& it, Lanes lanes);
@@ -153,6 +156,7 @@ class Group final : public emulator::Thread {
     const Instruction* call;
     std::uint32_t registers, predicates, local;  // Where its own begin.
     std::uint32_t deferred;                      // Likewise.
+    const Location* called_from = nullptr;
   };
   struct Path {
     const Instruction* at;

@@ -175,6 +175,10 @@ using Callback = void (*)(Stream, int, void*);
   X(int, cudaStreamDestroy, Stream)                                                                          \
   X(int, cudaStreamGetFlags, Stream, unsigned*)                                                              \
   X(int, cudaStreamGetPriority, Stream, int*)                                                                \
+  X(int, cudaStreamSetAttribute, Stream, int, const void*)                                                   \
+  X(int, cudaCtxResetPersistingL2Cache)                                                                      \
+  X(int, cudaDeviceFlushGPUDirectRDMAWrites, int, int)                                                       \
+  X(int, cudaChooseDevice, int*, const void*)                                                                \
   X(int, cudaStreamSynchronize, Stream)                                                                      \
   X(int, cudaStreamQuery, Stream)                                                                            \
   X(int, cudaStreamWaitEvent, Stream, Event, unsigned)                                                       \

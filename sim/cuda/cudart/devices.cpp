@@ -170,6 +170,17 @@ int cudaGetDriverEntryPointByVersion(const char* symbol, void** address, unsigne
   });
 }
 
+// All are alike, and none has a cache or a NIC.
+int cudaChooseDevice(int* device, const void* /*wanted*/) {
+  return call(__func__, [&] { out(device) = 0; });
+}
+int cudaCtxResetPersistingL2Cache() {
+  return call(__func__, [] {});
+}
+int cudaDeviceFlushGPUDirectRDMAWrites(int /*target*/, int /*scope*/) {
+  return call(__func__, [] {});
+}
+
 int cudaGetDriverEntryPoint(const char* symbol, void** address, Wide flags, int* status) {
   return cudaGetDriverEntryPointByVersion(symbol, address, runtime_version, flags, status);
 }

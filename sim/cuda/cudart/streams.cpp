@@ -78,6 +78,14 @@ int cudaStreamGetPriority(Stream stream, int* priority) {
   return call(__func__, [&] { out(priority) = facts_of(stream).priority; });
 }
 
+// Each is a hint for caches or for scheduling.
+int cudaStreamSetAttribute(Stream stream, int /*attribute*/, const void* value) {
+  return call(__func__, [&] {
+    facts_of(stream);
+    given_as<char>(value);
+  });
+}
+
 int cudaStreamGetId(Stream stream, Wide* id) {
   return on_gpus(__func__, [&](DriverCall& gpus) { out(id) = gpus.stream(or_default(stream)).id; });
 }

@@ -22,9 +22,9 @@ extern "C" int __cudaGetProcAddress() { return unsupported(__func__); }
 #define X(name) \
   extern "C" int cuda##name() { return unsupported(__func__); }
 // clang-format off
-X(ArrayGetInfo) X(ArrayGetMemoryRequirements) X(ArrayGetPlane) X(ArrayGetSparseProperties) X(ChooseDevice)
-X(CreateSurfaceObject) X(CreateTextureObject) X(CtxResetPersistingL2Cache) X(DestroyExternalMemory)
-X(DestroyExternalSemaphore) X(DestroySurfaceObject) X(DestroyTextureObject) X(DeviceFlushGPUDirectRDMAWrites)
+X(ArrayGetInfo) X(ArrayGetMemoryRequirements) X(ArrayGetPlane) X(ArrayGetSparseProperties)
+X(CreateSurfaceObject) X(CreateTextureObject) X(DestroyExternalMemory)
+X(DestroyExternalSemaphore) X(DestroySurfaceObject) X(DestroyTextureObject)
 X(DeviceGetGraphMemAttribute) X(DeviceGetHostAtomicCapabilities) X(DeviceGetNvSciSyncAttributes)
 X(DeviceGetP2PAtomicCapabilities) X(DeviceGetSharedMemConfig) X(DeviceGetTexture1DLinearMaxWidth)
 X(DeviceRegisterAsyncNotification) X(DeviceSetGraphMemAttribute) X(DeviceSetSharedMemConfig)
@@ -68,7 +68,7 @@ X(MipmappedArrayGetMemoryRequirements) X(MipmappedArrayGetSparseProperties) X(Oc
 X(OccupancyMaxPotentialClusterSize) X(SetDoubleForDevice) X(SetDoubleForHost) X(SetValidDevices)
 X(SignalExternalSemaphoresAsync) X(SignalExternalSemaphoresAsync_ptsz) X(SignalExternalSemaphoresAsync_v2)
 X(SignalExternalSemaphoresAsync_v2_ptsz) X(StreamCopyAttributes) X(StreamCopyAttributes_ptsz)
-X(StreamGetAttribute) X(StreamGetAttribute_ptsz) X(StreamSetAttribute) X(StreamSetAttribute_ptsz)
+X(StreamGetAttribute) X(StreamGetAttribute_ptsz)
 X(ThreadExit) X(ThreadGetCacheConfig) X(ThreadGetLimit) X(ThreadSetCacheConfig) X(ThreadSetLimit)
 X(VDPAUGetDevice) X(VDPAUSetVDPAUDevice) X(WaitExternalSemaphoresAsync) X(WaitExternalSemaphoresAsync_ptsz)
 X(WaitExternalSemaphoresAsync_v2) X(WaitExternalSemaphoresAsync_v2_ptsz)

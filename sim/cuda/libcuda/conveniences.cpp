@@ -139,6 +139,23 @@ int cuMemGetAddressRange_v2(Address* begin, std::size_t* bytes, Address address)
   });
 }
 
+// The only one that can be set is for RDMA, which emulated GPUs don't have.
+int cuPointerSetAttribute(const void* /*value*/, int attribute, Address address) {
+  constexpr int synchronous_operations = 6;
+  const bool is_valid =
+      attribute == synchronous_operations && cuMemGetAddressRange_v2(nullptr, nullptr, address) == success;
+  return is_valid ? success : invalid_value;
+}
+
+int cuMemAllocPitch_v2(Address* address, std::size_t* pitch, std::size_t width, std::size_t rows,
+                       unsigned /*element*/) {
+  constexpr std::size_t alignment = 512;
+  std::size_t bytes = 0;
+  if (pitch == nullptr || width > SIZE_MAX - alignment) return invalid_value;
+  *pitch = (width + alignment - 1) / alignment * alignment;
+  return __builtin_mul_overflow(*pitch, rows, &bytes) ? out_of_memory : cuMemAlloc_v2(address, bytes);
+}
+
 // Managed memory is pinned memory, which all can reach.
 int cuMemAllocManaged(Address* address, std::size_t bytes, unsigned /*flags*/) {
   void* memory = nullptr;

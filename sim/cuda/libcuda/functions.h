@@ -53,6 +53,8 @@ using Wide = unsigned long long;
   X(cuLaunchKernelEx, const void*, Function, void**, void**)                                          \
   X(cuPointerGetAttribute, void*, int, Address)                                                       \
   X(cuMemGetAddressRange_v2, Address*, std::size_t*, Address)                                         \
+  X(cuPointerSetAttribute, const void*, int, Address)                                                 \
+  X(cuMemAllocPitch_v2, Address*, std::size_t*, std::size_t, std::size_t, unsigned)                   \
   X(cuMemAllocManaged, Address*, std::size_t, unsigned)                                               \
   X(cuMemHostGetDevicePointer_v2, Address*, void*, unsigned)                                          \
   X(cuMemAllocAsync, Address*, std::size_t, Stream)                                                   \

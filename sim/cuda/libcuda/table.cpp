@@ -1,16 +1,20 @@
 // The entry points of the library's table, which the emulator has already.
+#include <dlfcn.h>
+
 #include <atomic>
 
 #include "emulator/verdict.h"
 #include "libcuda/call.h"
 #include "libcuda/parameters.h"
+#include "lockstep/device.h"
 
 namespace lockstep::driver {
 
 #define LOCKSTEP_TWELFTH(a, b, c, d, e, f, g, h, i, j, k, wanted, ...) wanted
-#define LOCKSTEP_FORWARD_COUNTED(name, symbol, count)         \
-  int symbol(LOCKSTEP_PARAMETERS_##count(symbol)) {           \
-    return forward<&Table::name>(LOCKSTEP_ARGUMENTS_##count); \
+#define LOCKSTEP_FORWARD_COUNTED(name, symbol, count)                                \
+  int symbol(LOCKSTEP_PARAMETERS_##count(symbol)) {                                  \
+    if (std::string_view(#name) == "init") note_caller(__builtin_return_address(0)); \
+    return forward<&Table::name>(LOCKSTEP_ARGUMENTS_##count);                        \
   }
 #define LOCKSTEP_FORWARD_EXPANDED(name, symbol, count) LOCKSTEP_FORWARD_COUNTED(name, symbol, count)
 #define LOCKSTEP_FORWARD(name, symbol, ...) \
@@ -20,6 +24,13 @@ namespace lockstep::driver {
 #define LOCKSTEP_ARGUMENTS_0
 
 static std::atomic<bool> is_initialized = false;
+
+static void note_caller(const void* code) {
+  Dl_info caller{}, library{};
+  dladdr(code, &caller);
+  dladdr(reinterpret_cast<void*>(&default_backend), &library);
+  if (caller.dli_fbase == library.dli_fbase) emulator::leave_failures_to_library();
+}
 
 template <auto entry, class... Arguments>
 static int forward(Arguments... arguments) {

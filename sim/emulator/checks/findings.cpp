@@ -55,11 +55,12 @@ const char* describe(Idiom idiom) {
   constexpr const char* rules[] = {
       "a volatile or relaxed load that sees a fenced flag acquires",
       "a volatile or relaxed store publishes what had finished before its kernel began",
-      "a shuffle or a vote passes on what its lanes have acquired",
+      "a shuffle or a vote follows its lanes' reads, and passes on what they have acquired",
       "a thread's reads before its flag, and those before its barriers, precede the writes of whoever sees "
       "it",
       "several threads may store one value to one place",
-      "a plain store may set a flag that others poll, if it is one already or keeps its value",
+      "a plain store or a copy may set a flag that others poll",
+      "a plain load may look at a word just before a compare-and-swap, a minimum or a maximum",
       "128 bytes that a warp stores at once arrive whole"};
   return rules[static_cast<int>(idiom)];
 }
@@ -82,7 +83,7 @@ bool Findings::record(const Failure& finding) {
 
 void Findings::note(Idiom idiom, const std::vector<Party>& example) {
   constexpr const char* names[] = {"fenced_flag", "earlier_work", "warp_exchange", "finished_reads",
-                                   "same_value",  "plain_flag",   "whole_line"};
+                                   "same_value",  "plain_flag",   "plain_look",    "whole_line"};
   const char* const its_name = names[static_cast<int>(idiom)];
   noted_[static_cast<int>(idiom)] = true;
   std::string message = fmt::format("accepted, though only without --strict: {}", describe(idiom));

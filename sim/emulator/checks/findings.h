@@ -19,6 +19,7 @@ enum class Idiom : std::uint8_t {
   finished_reads,
   same_value,
   plain_flag,
+  plain_look,
   whole_line,
   count
 };

@@ -1,4 +1,6 @@
 // Ordering's other half: what flags pass on by the idioms of working code.
+#include <algorithm>
+
 #include "emulator/checks/ordering.h"
 
 namespace lockstep::emulator {
@@ -23,6 +25,7 @@ const IdiomClock::Shared& Ordering::implied_by_store(BlockKnowledge& block, std:
     const auto passed = std::make_shared<Clock>(block.clock);
     passed->learn(block.agent, Clock::whole_block, block.barrier_ticks);
     cached.of_block = IdiomClock::both(cached.of_block, IdiomClock::of(Basis::finished_reads, passed));
+    cached.of_block = IdiomClock::both(cached.of_block, cached.fenced_for_system);
   }
   if (!acquired) return cached.of_block;
   if (is_stale || cached.storer_had != acquired) {
@@ -39,23 +42,51 @@ void Ordering::begin_flags(BlockKnowledge& block, ThreadSet storers) {
   block.idioms.own_reads = IdiomClock::of(Basis::finished_reads, read);
 }
 
+void Ordering::gather_fences(BlockKnowledge& block) {
+  BlockIdioms& idioms = block.idioms;
+  idioms.fenced_for_gpu = idioms.fenced_for_system = nullptr;
+  for (const ThreadKnowledge& thread : block.threads) {
+    for (std::shared_ptr<const Release> fence = thread.fenced; fence; fence = fence->wider) {
+      if (fence->scope == kernels::Scope::block) continue;
+      auto& all = fence->scope == kernels::Scope::system ? idioms.fenced_for_system : idioms.fenced_for_gpu;
+      all = IdiomClock::both(all, IdiomClock::of(Basis::fenced_flag, fence));
+    }
+  }
+}
+
 // An atomic carries on what was there. That is joined now and then, so that a counter does not grow a list.
-void Ordering::store_flag(BlockKnowledge& block, const Touch& touch, bool is_atomic) {
+void Ordering::Flag::update(const IdiomClock::Shared& more) {
   constexpr std::size_t least_room = 256;
+  IdiomClock::Shared both = IdiomClock::both(implied, more);
+  if (both == implied) return;
+  implied = std::move(both);
+  if (++unions > std::max(least_room, joined_size)) *this = {implied, 0, implied->join_now()};
+}
+
+void Ordering::store_flag(BlockKnowledge& block, const Touch& touch, bool is_atomic) {
   const IdiomClock::Shared& implied = implied_by_store(block, touch.thread);
-  Flag& flag = flags_[touch.address];
-  if (!is_atomic) {
-    BlockIdioms& cached = block.idioms;
+  BlockIdioms& cached = block.idioms;
+  if (is_atomic) {
+    flags_[touch.address].update(implied);
+  } else {
     if (!IdiomClock::is_union(cached.of_warp, implied, cached.own_reads))
       cached.of_warp = IdiomClock::both(implied, cached.own_reads);
-    flag = {cached.of_warp};
-    return;
+    flags_[touch.address] = {cached.of_warp};
+    for (auto& [gpu, flags] : flags_for_gpu_) flags.erase(touch.address);
   }
-  IdiomClock::Shared both = IdiomClock::both(flag.implied, implied);
-  if (both == flag.implied) return;
-  flag.implied = std::move(both);
-  if (++flag.unions > std::max(least_room, flag.joined_size))
-    flag = {flag.implied, 0, flag.implied->join_now()};
+  if (cached.fenced_for_gpu) flags_for_gpu_[block.device][touch.address].update(cached.fenced_for_gpu);
+}
+
+void Ordering::copy_flag(const void* address, const Clock& earlier_work) {
+  flags_[address] = {IdiomClock::of(Basis::earlier_work, std::make_shared<const Clock>(earlier_work))};
+}
+
+bool BlockIdioms::have_exchanged(std::uint32_t thread, std::uint32_t other, std::uint32_t since_tick) const {
+  if (exchanges.empty() || thread / 32 != other / 32) return false;
+  const std::uint32_t both = 1U << thread % 32 | 1U << other % 32;
+  return std::ranges::any_of(exchanges[thread / 32], [&](const Exchange& it) {
+    return (it.lanes & both) == both && since_tick < it.ticks;
+  });
 }
 
 void Ordering::learn_by_idiom(BlockKnowledge& block, std::uint32_t thread, const IdiomClock::Shared& more) {
@@ -67,7 +98,12 @@ void Ordering::learn_by_idiom(BlockKnowledge& block, std::uint32_t thread, const
 }
 
 void Ordering::exchange_in_warp(BlockKnowledge& block, ThreadSet members, std::uint32_t listening_lanes) {
-  if (!block.idioms.of_launch || !block.has_acquired) return;
+  if (!block.idioms.of_launch) return;
+  block.idioms.exchanges.resize((block.threads.size() + 31) / 32);
+  std::vector<BlockIdioms::Exchange>& exchanges = block.idioms.exchanges[members.first / 32];
+  std::erase_if(exchanges, [&](const BlockIdioms::Exchange& it) { return (it.lanes & ~members.lanes) == 0; });
+  exchanges.push_back({members.lanes, ++block.ticks});
+  if (!block.has_acquired) return;
   std::vector<BlockIdioms::Told>& told = block.idioms.told;
   told.resize(block.threads.size());
   const auto acquired = [&](int lane) -> auto& { return block.threads[members.first + lane].acquired; };
@@ -103,6 +139,8 @@ void Ordering::load_flags(BlockKnowledge& block, const Touch& touch, bool hears_
     const bool acquires = touch.order == emulated::Order::synchronizing;
     if (!acquires) for_each_in(releases_, touch, on_release);
     for_each_in(flags_, touch, [&](const Flag& flag) { on_flag(flag.implied); });
+    if (const auto own = flags_for_gpu_.find(block.device); own != flags_for_gpu_.end())
+      for_each_in(own->second, touch, [&](const Flag& flag) { on_flag(flag.implied); });
     if (acquires || !hears_outside) return;
     if (!outside_as_flag_)
       outside_as_flag_ = IdiomClock::of(Basis::fenced_flag, std::make_shared<const Clock>(outside_->clock()));

@@ -142,6 +142,12 @@ std::byte* Arena::allocate(std::size_t bytes, Allocation::Kind kind, int device)
   return begin;
 }
 
+std::string Arena::describe_unallocated(const void* address) const {
+  const auto last = std::ranges::find_if(freed_, [&](const Allocation& it) { return it.holds(address, 1); });
+  if (last != freed_.end()) return last->describe(address) + ", which has been freed";
+  return "an address outside all device and pinned memory";
+}
+
 bool Arena::release(const Allocation& allocation) {
   if (!covers(allocation.begin)) {
     if (allocation.index != 0) free_indices_.push_back(allocation.index);
@@ -155,6 +161,9 @@ bool Arena::release(const Allocation& allocation) {
   if (allocation.kind != Allocation::Kind::shared) {
     --live_allocations_;
     live_bytes_ -= allocation.size;
+    constexpr std::size_t most_remembered = 1024;
+    freed_.push_front(allocation);
+    if (freed_.size() > most_remembered) freed_.pop_back();
   }
   free_indices_.push_back(owners_[offset / granule_bytes]);
   std::fill_n(owners_ + offset / granule_bytes, total / granule_bytes, 0);

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <memory>
 #include <string>
@@ -119,6 +120,8 @@ class Arena {
     return owner == 0 ? nullptr : &allocations_[owner];
   }
 
+  std::string describe_unallocated(const void* address) const;
+
   std::size_t allocations() const { return live_allocations_; }  // Shared memory is not counted.
   std::size_t allocated_bytes() const { return live_bytes_; }
 
@@ -137,6 +140,7 @@ class Arena {
   std::map<std::size_t, std::size_t> taken_;                       // Offset to end, with the guards.
   std::map<const std::byte*, std::unique_ptr<MemoryFile>> files_;  // By first page. Null: another's.
   std::map<const std::byte*, Allocation> registered_, virtual_;
+  std::deque<Allocation> freed_;  // The latest, latest first.
   std::size_t taken_bytes_ = 0;
   std::size_t cursor_ = 0;
   std::size_t live_allocations_ = 0;

@@ -72,6 +72,8 @@ Agent Ordering::extend_chain(const Clock& clock) {
 void Ordering::forget_releases(const std::byte* begin, std::size_t bytes) {
   releases_.erase(releases_.lower_bound(begin), releases_.lower_bound(begin + bytes));
   flags_.erase(flags_.lower_bound(begin), flags_.lower_bound(begin + bytes));
+  for (auto& [gpu, flags] : flags_for_gpu_)
+    flags.erase(flags.lower_bound(begin), flags.lower_bound(begin + bytes));
 }
 
 std::shared_ptr<Release> Ordering::snapshot(BlockKnowledge& block, std::uint32_t thread, Scope scope) {
@@ -168,6 +170,7 @@ void Ordering::fence(BlockKnowledge& block, std::uint32_t thread, Scope scope) {
   };
   if (block.threads[thread].observed) std::erase_if(*block.threads[thread].observed, is_acquired);
   block.threads[thread].fenced = snapshot(block, thread, scope);
+  block.idioms.has_fenced = true;
 }
 
 void Ordering::arrive(BlockKnowledge& block, ThreadSet threads) {
@@ -179,6 +182,7 @@ void Ordering::arrive(BlockKnowledge& block, ThreadSet threads) {
 void Ordering::pass_barrier(BlockKnowledge& block) {
   block.barrier_ticks = ++block.ticks;
   block.has_acquired = false;
+  if (block.idioms.of_launch && std::exchange(block.idioms.has_fenced, false)) gather_fences(block);
   if (block.arriving.empty()) return;
   block.clock.join(block.arriving);
   block.arriving.clear();

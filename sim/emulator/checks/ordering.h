@@ -54,12 +54,21 @@ struct ThreadKnowledge {
 
 // What a block's flags carry by idiom, with the latest results, which the next lane mostly needs too.
 struct BlockIdioms {
+  bool have_exchanged(std::uint32_t thread, std::uint32_t other, std::uint32_t since_tick) const;
+
   IdiomClock::Shared of_launch;  // Null if idioms are not followed in this kernel.
   IdiomClock::Shared of_block, of_storer, of_warp;
   IdiomClock::Shared own_reads;  // Of the lanes that are storing.
   std::uint32_t barrier_ticks = 0;
   std::shared_ptr<const Clock> storer_had, loader_had, loader_has;
   std::uint64_t loader_saw = 0;
+  // Of its threads' fences before the last barrier, which another thread's flag then releases.
+  IdiomClock::Shared fenced_for_gpu, fenced_for_system;
+  bool has_fenced = false;
+  struct Exchange {
+    std::uint32_t lanes, ticks;
+  };
+  std::vector<std::vector<Exchange>> exchanges;  // By warp: the latest shuffle or vote of each set of lanes.
   struct Told {
     std::shared_ptr<const Clock> acquired;
     std::uint32_t lanes = 0;
@@ -100,6 +109,7 @@ class Ordering {
   static void begin_flags(BlockKnowledge& block, ThreadSet storers);  // Before lanes of a warp store.
   void store_flag(BlockKnowledge& block, const Touch& touch, bool is_atomic);
   static void exchange_in_warp(BlockKnowledge& block, ThreadSet members, std::uint32_t listening_lanes);
+  void copy_flag(const void* address, const Clock& earlier_work);
   bool is_flag(const void* address) const { return flags_.contains(address); }
   void fence(BlockKnowledge& block, std::uint32_t thread, kernels::Scope scope);
   void forget_releases(const std::byte* begin, std::size_t bytes);
@@ -123,6 +133,8 @@ class Ordering {
 
  private:
   struct Flag {
+    void update(const IdiomClock::Shared& more);
+
     IdiomClock::Shared implied;
     std::size_t unions = 0, joined_size = 0;
   };
@@ -134,6 +146,7 @@ class Ordering {
       action(it->second);
   }
   static const IdiomClock::Shared& implied_by_store(BlockKnowledge& block, std::uint32_t thread);
+  static void gather_fences(BlockKnowledge& block);
   static void learn_by_idiom(BlockKnowledge& block, std::uint32_t thread, const IdiomClock::Shared& more);
   void acquire(BlockKnowledge& block, std::uint32_t thread, const std::shared_ptr<const Release>& release,
                kernels::Scope scope) const;
@@ -144,6 +157,7 @@ class Ordering {
   std::map<const void*, std::shared_ptr<const Release>> releases_;
   std::shared_ptr<Release> outside_ = std::make_shared<Release>(Clock(), kernels::Scope::system);
   std::map<const void*, Flag> flags_;
+  std::map<int, std::map<const void*, Flag>> flags_for_gpu_;  // What they tell only to their writers' GPU.
   IdiomClock::Shared outside_as_flag_;
 };
 

@@ -14,6 +14,9 @@ std::vector<std::uint32_t> coordinates_of(std::uint32_t index, const Dimensions&
 std::optional<Basis> basis_of(const Record& earlier, const Conflict& conflict, const Accessor& who,
                               Basis first = Basis::fenced_flag) {
   std::optional<Basis> strongest;
+  if (first <= Basis::warp_exchange && !earlier.writes && earlier.is_by(who.agent) &&
+      who.idioms.have_exchanged(conflict.earlier_thread, conflict.later_thread, earlier.tick))
+    strongest = Basis::warp_exchange;
   for (const Clock* clock : {&who.clock, who.threads[conflict.later_thread].acquired.get()}) {
     if (clock == nullptr || !clock->by_idiom) continue;
     const auto basis = clock->by_idiom->knows(earlier.agent(), conflict.earlier_thread, earlier.tick, first);
@@ -30,6 +33,12 @@ std::optional<Idiom> idiom_of(std::optional<Basis> basis, const Record& earlier)
   return std::nullopt;
 }
 
+// Only an unlock or a look may meet an atomic's store, or another unlock.
+bool passes_for_strong(const Record& plain, const Record& other) {
+  const bool is_unlock = other.may_be_flag && other.updates && other.writes;
+  return plain.may_be_flag && (other.strong || is_unlock) && (plain.updates || !other.updates);
+}
+
 // What the flags that passed between the two fell short of.
 std::string advice_on(std::optional<Basis> basis, const Record& earlier, bool on_one_gpu) {
   const char* const fence = on_one_gpu ? "__threadfence()" : "__threadfence_system()";
@@ -39,7 +48,7 @@ std::string advice_on(std::optional<Basis> basis, const Record& earlier, bool on
         "\n  the flag between them is released but not acquired: load it with acquire, or put {} after it",
         fence);
   if (basis == Basis::warp_exchange)
-    return "\n  another lane has acquired it, but a shuffle or a vote orders no memory: add __syncwarp()";
+    return "\n  a shuffle or a vote comes between them, but that orders no memory: add __syncwarp()";
   if (basis == Basis::narrow_scope)
     return fmt::format(
         "\n  the flag between them is released or acquired at too narrow a scope: they need {} scope, as {} "
@@ -103,8 +112,11 @@ void RaceDetector::require_order(const Record& earlier, const Record& access, co
   const auto is_idiom = [&](const Conflict& conflict) {
     if (!findings_.accepts_idioms) return false;
     std::optional<Idiom> idiom = idiom_of(basis_of(earlier, conflict, who), earlier);
-    if (!idiom && ((earlier.may_be_flag && access.strong) || (access.may_be_flag && earlier.strong)))
-      idiom = Idiom::plain_flag;
+    for (const auto& [plain, other] : {std::pair(&earlier, &access), std::pair(&access, &earlier)}) {
+      const auto& code = actor(other->actor).code;
+      if (!idiom && passes_for_strong(*plain, *other) && (!code || code->is_foreign))
+        idiom = plain->writes ? Idiom::plain_flag : Idiom::plain_look;
+    }
     if (!idiom && earlier.writes && place.values != nullptr) {
       const int first_byte_stored = conflict.byte >> access.shift << access.shift;
       if ((ByteMask{place.values->changed_bytes(conflict.later_thread)} << first_byte_stored &

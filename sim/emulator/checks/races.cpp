@@ -28,6 +28,7 @@ Record record_of(const Accessor& who, const Touch& touch) {
           .writes = touch.writes,
           .strong = touch.order != emulated::Order::weak,
           .may_be_flag = touch.may_be_flag,
+          .updates = touch.updates,
           .scope = touch.scope};
 }
 
@@ -45,7 +46,8 @@ std::optional<int> spread_origin(const Record& record) {
 bool merge(Record& record, const Record& access) {
   if (record.tick != access.tick || !record.is_by(access.agent()) || record.writes != access.writes ||
       record.strong != access.strong || record.shift != access.shift || record.scope != access.scope ||
-      record.actor != access.actor || record.is_overwritten || record.may_be_flag != access.may_be_flag)
+      record.actor != access.actor || record.is_overwritten || record.may_be_flag != access.may_be_flag ||
+      record.updates != access.updates)
     return false;
   if (record.origin == access.origin && record.lanes == access.lanes) {
     record.bytes |= access.bytes;
@@ -160,7 +162,10 @@ void RaceDetector::check_line(Accessor& who, const Record& access, const Place& 
         const bool was_seen = record->strong && record->writes && (record->bytes & bytes & ~*observed) == 0;
         if (!is_known && !was_seen) require_order(*record, access, who, place);
         settles = settles && is_known;
-        is_replaced = access.writes;
+        // Another block's atomic would not race with a strong write, so that can't stand for a weak access.
+        const bool is_of_this_launch =
+            record->chain == who.agent.chain && record->sequence == who.agent.sequence;
+        is_replaced = access.writes && (record->strong || !access.strong || !is_of_this_launch);
       }
       fellows += !is_replaced && record->writes == access.writes ? 1 : 0;
       if (is_replaced && (record->bytes &= ~bytes) == 0) {

@@ -50,8 +50,9 @@ struct Record {
   std::uint8_t shift = 0;
   bool writes = false;
   bool strong = false;
-  bool may_be_flag = false;
-  bool is_overwritten = false;  // A strong read, after which a strong write has come.
+  bool may_be_flag : 1 = false;
+  bool updates : 1 = false;
+  bool is_overwritten : 1 = false;  // A strong read, after which a strong write has come.
   kernels::Scope scope = kernels::Scope::system;
 };
 

@@ -21,8 +21,11 @@ std::optional<FindingKind> suppressible_kind(std::string_view text) {
   refuse("{} is no kind of finding that can be suppressed; use {} or *", quote(text), join(names));
 }
 
-// Reports give a file without its folders, and only "*" is a wildcard.
+// Reports give a file without its folders and a kernel without its parameters. Only "*" is a wildcard.
 std::string as_glob(std::string_view pattern) {
+  if (pattern.size() > 2 && pattern.starts_with('"') && pattern.ends_with('"'))
+    pattern = pattern.substr(1, pattern.size() - 2);
+  if (pattern.ends_with(')')) pattern = pattern.substr(0, pattern.rfind('('));
   std::string glob;
   for (const char letter : pattern.substr(pattern.rfind('/') + 1)) {
     if (letter == '?' || letter == '[' || letter == '\\') glob += '\\';

@@ -42,8 +42,9 @@ struct Touch {
   std::uint32_t count = 1;  // Of threads, from that one, which take one element after another.
   // Or else the lanes of its warp that all read this address, if there are several.
   std::uint32_t readers = 0;
-  bool may_be_flag = false;  // A plain store of a word that is a flag, or that leaves it as it was.
-  bool updates = false;      // It is the store of an atomic.
+  // A plain store of a word that is a flag, or that leaves it as it was; or a plain look before an atomic.
+  bool may_be_flag = false;
+  bool updates = false;  // It is the store of an atomic; or it is plain, and may meet one by an idiom.
   const StoredValues* values = nullptr;  // If threads may store one value to one place.
 };
 

@@ -90,6 +90,7 @@ int note_result(int result) {
   if (result == driver::invalid_ptx || result == driver::invalid_image)  // Programs print just the code.
     std::fprintf(stderr, "lockstep: %s\n", DriverCall::last_message(result));
   if (result == driver::not_supported) note_refusal({result, DriverCall::last_message(result)});
+  if (result != driver::success && !HostThread::current().is_in_runtime) tell_failure_once(result);
   return result;
 }
 

@@ -48,7 +48,13 @@ void update_each(Group& group, const Instruction& it, Lanes lanes, u64 flags, Up
     if ((flags & is_reduction) == 0) emulator::note_atomic_load(*group.block, touch);
     touch.writes = true;
     touch.order = (flags & releases) != 0 ? Order::synchronizing : Order::relaxed;
-    if (outcome.stores) emulator::note_atomic_store(*group.block, touch);
+    // Nobody can tell that one which changes nothing has run. So in a program's spin loops it passes on
+    // nothing.
+    const bool is_poll =
+        !outcome.changes && (flags & releases) == 0 && group.block->knowledge.idioms.of_launch;
+    if (outcome.stores && !is_poll) emulator::note_atomic_store(*group.block, touch);
+    if (outcome.stores && is_poll && !group.block->leans_on_idioms())
+      emulator::check_access(*group.block, touch, touch.size);
     touch.updates = true;
     if (outcome.changes && group.warp.block.tally) group.warp.block.tally->store(touch);
     changed = changed || outcome.changes;
@@ -219,8 +225,17 @@ void emit_wide(const Atomic& atomic) {
   atomic.give_results(olds);
 }
 
+// Code reads such an atomic's word first, for its first guess or to see if the atomic is needed.
+void mark_looks(Draft& draft) {
+  constexpr std::size_t reach = 24;
+  for (DraftInstruction& earlier :
+       std::span(draft.instructions).last(std::min(reach, draft.instructions.size())))
+    earlier.is_look = earlier.is_weak_load;
+}
+
 void decode_atomic(Statement& statement) {
   const bool reduces = statement.opcode == "red", compares = !reduces && statement.take("cas");
+  if (compares || statement.has("min") || statement.has("max")) mark_looks(statement.builder.draft);
   const Type type = statement.take_type();
   statement.require(type.bits >= 16 && !statement.take("async"));
   const Atomic atomic{statement,

@@ -172,7 +172,8 @@ void decode_access(Statement& statement) {
               type.bits > 8      ? with_integer(statement, integer, choose)
               : type.is_signed() ? choose(s8{})
                                  : choose(u8{}),
-              values, statement.arguments[stores ? 0 : 1], form);
+              values, statement.arguments[stores ? 0 : 1], form)
+      .is_weak_load = !stores && order == Order::weak && form.bytes <= 8;
 }
 
 void run_fence(Group& group, const Instruction& it, Lanes lanes) {

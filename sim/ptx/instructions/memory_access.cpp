@@ -44,7 +44,8 @@ DraftInstruction& emit_access(Statement& statement, Handler handler, std::vector
 Places::Places(Group& group, const Instruction& it, Lanes lanes, const Use& use)
     : group_(group), it_(it), use_(use), has_few_lanes_(std::popcount(lanes) <= warp_lanes / 4) {
   const auto form = std::bit_cast<AccessForm>(it.mode);
-  common = {nullptr, form.bytes, use.writes, form.order, form.scope, it.location, group.warp.first_thread};
+  common = {
+      nullptr, form.bytes, use.writes, form.order, form.scope, group.site_of(it), group.warp.first_thread};
   if (use.scatter != nullptr && group.block->leans_on_idioms()) common.values = this;
   const u64* addresses = group.in(it, address_operand);
   if (lanes == all_lanes) {
@@ -187,7 +188,11 @@ void Places::check(Lanes run, bool is_spread) {
     const emulator::Allocation* allocation = block.scheduler.arena.find(whole.address);
     whole.may_be_flag = allocation != nullptr && allocation->holds(whole.address, common.size) &&
                         (block.scheduler.ordering.is_flag(whole.address) || changed_bytes(whole.thread) == 0);
+    // After a fence it may be an unlock.
+    whole.updates = whole.may_be_flag && block.scheduler.ordering.is_flag(whole.address) &&
+                    block.knowledge.threads[whole.thread].fenced != nullptr;
   }
+  if (it.is_look && block.leans_on_idioms()) whole.may_be_flag = whole.updates = true;
   if (!group.warp.block.copies_in_flight.empty()) require_no_copy_in_flight(group.warp.block, whole);
   if (is_spread || emulator::is_one_lane(run) || !common.writes) {
     whole.readers = is_spread || emulator::is_one_lane(run) ? 0 : run;
@@ -195,6 +200,7 @@ void Places::check(Lanes run, bool is_spread) {
   } else {
     for_each_lane(run, [&](int lane) { emulator::check_access(block, touch(lane), common.size); });
   }
+  if (whole.updates && whole.writes) emulator::note_plain_release(block, whole);
   if (common.order == emulated::Order::weak && space != Space::shared) block.scheduler.count_weak(whole);
   if (Tally* const tally = group.warp.block.tally.get()) {
     for_each_lane(run, [&](int lane) {

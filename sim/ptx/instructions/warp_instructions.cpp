@@ -14,8 +14,8 @@ void offer_value(Group& group, const Instruction& it, Lanes lanes) {
 
 void report_absent_lane(Group& group, const Instruction& it, int lane, int source, Lanes named) {
   emulator::Findings& findings = group.scheduler().findings;
-  if (!findings.is_new(emulator::FindingKind::shuffle, it.location)) return;
-  const emulator::Party who = group.block->party(group.thread_of(lane), it.location, "shuffle");
+  if (!findings.is_new(emulator::FindingKind::shuffle, group.site_of(it))) return;
+  const emulator::Party who = group.block->party(group.thread_of(lane), group.site_of(it), "shuffle");
   const bool has_ended = group.thread_of(source) < group.block->job.task.block.volume();
   findings.report(
       {driver::launch_failed,

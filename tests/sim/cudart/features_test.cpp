@@ -26,8 +26,8 @@ INSTANTIATE_TEST_SUITE_P(, RuntimeFeature,
                                          "fork_and_exec"),
                          feature_name);
 INSTANTIATE_TEST_SUITE_P(, DriverFeature,
-                         testing::Values("aliases", "multicast", "multicast_among_processes", "stream_flags",
-                                         "linking", "management"),
+                         testing::Values("aliases", "multicast", "multicast_among_processes", "pitched",
+                                         "stream_flags", "linking", "management"),
                          feature_name);
 
 TEST_F(EmulatedProgram, ItsKernelsPrint) {

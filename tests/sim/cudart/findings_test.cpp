@@ -37,11 +37,11 @@ TEST_F(Findings, FencesOnBothSidesAreCleanAtTheStrictLevel) {
 }
 
 TEST_F(Findings, AnIdiomIsNotedOnceAndIsARaceAtTheStrictLevel) {
-  const std::pair<const char*, const char*> idioms[] = {{"writer_fenced", "sees a fenced flag"},
-                                                        {"earlier_work", "before its kernel began"},
-                                                        {"warp_exchange", "a shuffle or a vote"},
-                                                        {"finished_read", "reads before its flag"},
-                                                        {"same_value", "one value to one place"}};
+  const std::pair<const char*, const char*> idioms[] = {
+      {"writer_fenced", "sees a fenced flag"},  {"earlier_work", "before its kernel began"},
+      {"warp_exchange", "a shuffle or a vote"}, {"last_block", "sees a fenced flag"},
+      {"look_first", "may look at a word"},     {"finished_read", "reads before its flag"},
+      {"same_value", "one value to one place"}};
   for (const auto& [name, rule] : idioms) {
     const Outcome accepted = litmus({name, name}, {"--seeds", "5"});
     expect_outcome(accepted, 0, HasSubstr(rule));
@@ -64,13 +64,35 @@ TEST_F(Findings, NoIdiomExcusesANarrowScopeOrAMissingRelease) {
   expect_outcome(litmus({"device_scope"}), 1, HasSubstr("they need system scope"));
   expect_outcome(litmus({"block_scope"}), 1, HasSubstr("they need device scope"));
   expect_outcome(litmus({"unfenced_write"}), 1, HasSubstr("write was not released"));
-  for (const char* name : {"unfinished_read", "no_exchange", "unfenced_exchange"})
+  for (const char* name :
+       {"unfinished_read", "no_exchange", "unfenced_exchange", "last_block_unfenced", "cleared_flag"})
     expect_outcome(litmus({name}), 1, HasSubstr("race on"));
   expect_outcome(litmus({"other_values"}), 1, has_line("stores"));
 }
 
+TEST_F(Findings, PlainFlagsAndWideTilesPassOnlyByDefault) {
+  for (const char* name : {"plain_unlock", "filled_flag", "tiles"}) {
+    expect_outcome(litmus({name}, {"--seeds", "10"}), 0, HasSubstr("0 findings"));
+    expect_outcome(litmus({name}, {"--strict", "--seeds", "10"}), 1, HasSubstr("race on"));
+  }
+}
+
+TEST_F(Findings, ZeroingWhatOtherBlocksAddToIsARaceOnEverySeed) {
+  for (int seed = 1; seed <= 10; ++seed)
+    expect_outcome(litmus({"zero_and_add"}, {"--seed", std::to_string(seed)}), 1, has_line("zeroes"));
+}
+
+TEST_F(Findings, ALoopThatComputesHasUntilTheTimeOutAndOneThatOnlyPollsDoesNot) {
+  expect_outcome(litmus({"long_search", "wait"}, {"--timeout", "600"}), 0, "");
+  expect_outcome(litmus({"endless_search", "wait"}, {"--timeout", "0.05"}), 1, HasSubstr("raise --timeout"));
+  expect_outcome(litmus({"held_lock", "wait"}, {"--timeout", "1000000"}), 1,
+                 AllOf(HasSubstr("deadlock"), has_line("locks")));
+}
+
 TEST_F(Findings, EachOtherFaultNamesItsLine) {
   expect_outcome(litmus({"overrun"}), 1, AllOf(has_line("overruns"), HasSubstr("thread 5")));
+  expect_outcome(litmus({"use_after_free"}), 1, AllOf(has_line("stores"), HasSubstr("has been freed")));
+  expect_outcome(litmus({"called"}), 1, has_line("calls"));
   expect_outcome(litmus({"partial_warp"}), 1, AllOf(has_line("shuffles"), HasSubstr("lane")));
   expect_outcome(litmus({"deadlock", "wait"}, {"--timeout", "0.2"}), 1,
                  AllOf(HasSubstr("deadlock"), has_line("waits"), has_line("meets")));
@@ -98,6 +120,7 @@ TEST_F(Findings, SuppressionsSilenceOnlyWhatTheyName) {
   expect_outcome(with(known, {"other_values", "partial_warp"}), 0,
                  "lockstep: 0 findings on 1 seed, and 2 suppressed\n");
   expect_outcome(with(known, {"other_values", "no_barrier"}), 1, has_line("takes"));
+  expect_outcome(with("race:\"store(int*, int)\"", {"other_values"}), 0, HasSubstr("1 suppressed"));
   expect_outcome(with("shuffle:store", {"other_values"}), 1, has_line("stores"));
   expect_outcome(with("race:store\nrice:store", {}), 2, AllOf(HasSubstr("line 2"), HasSubstr("rice")));
 }

@@ -57,7 +57,8 @@ TEST(EmulatedMemory, FreedAndPageableMemoryAreOutOfReach) {
     const EmulatedGpus gpus;
     std::uint32_t* const target = freed ? address_of(gpus.holding({0})) : &pageable;
     gpus.launch({Probe::Action::raise, target});
-    EXPECT_THAT(gpus.failure(), HasSubstr("outside all device and pinned memory"));
+    EXPECT_THAT(gpus.failure(),
+                HasSubstr(freed ? "which has been freed" : "outside all device and pinned memory"));
   }
   EXPECT_EQ(pageable, 0);
 }

@@ -75,7 +75,7 @@ void race_by_alias() {
   int *first = map_page(handle, 0), *second = map_page(handle, 0);
   increment<<<1, 1, 0, new_stream()>>>(first);
   increment<<<1, 1, 0, new_stream()>>>(second);
-  MUST(cudaDeviceSynchronize());
+  if (DRIVER(cuCtxSynchronize) != CUDA_SUCCESS) std::abort();
 }
 
 void no_access() {
@@ -156,6 +156,16 @@ void multicast_among_processes() {
   REQUIRE(status == 0);
 }
 
+void pitched() {
+  const int yes = 1;
+  CUdeviceptr rows = 0;
+  std::size_t pitch = 0;
+  MUST(cudaSetDevice(0));
+  MUST(DRIVER(cuMemAllocPitch, &rows, &pitch, 100, 2, 4));
+  MUST(DRIVER(cuPointerSetAttribute, &yes, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, rows));
+  REQUIRE(pitch == 512 && cudaMemset(reinterpret_cast<void*>(rows), 0, 1024) == cudaSuccess);
+}
+
 void stream_flags() {
   int *flag = on_gpu({0}), *value = on_gpu({1});
   cudaStream_t waiter = new_stream(), writer = new_stream();
@@ -227,6 +237,7 @@ int main(int count, char** words) {
                    {"no_access", no_access},
                    {"multicast", multicast},
                    {"multicast_among_processes", multicast_among_processes},
+                   {"pitched", pitched},
                    {"stream_flags", stream_flags},
                    {"linking", linking},
                    {"management", management}});
