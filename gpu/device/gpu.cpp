@@ -8,13 +8,17 @@
 
 namespace lockstep {
 
-Gpu::Current::Current(const Gpu& gpu) : gpu_(gpu) {
+Gpu::Current::Current(const Gpu& gpu) : gpu_(gpu), outer_(thread_context().entered_context) {
+  if (outer_ == gpu.context_) return;
   gpu.check(gpu.api.push_context(gpu.context_), "entering its context");
+  thread_context().entered_context = gpu.context_;
 }
 
 Gpu::Current::~Current() {
+  if (outer_ == gpu_.context_) return;
   driver::Context popped = nullptr;
   gpu_.api.pop_context(&popped);
+  thread_context().entered_context = outer_;
 }
 
 Gpu::Gpu(const driver::Table& table, int index) : api(table), index_(index) {
@@ -76,6 +80,7 @@ const Kernel& Gpu::kernel(const std::string& name, const void* image) {
   const auto lock = net::lock(kernels_mutex_);
   if (image == nullptr) image = embedded_kernels();
   if (const auto known = kernels_.find({image, name}); known != kernels_.end()) return known->second;
+  const Current current(*this);
   if (!modules_.contains(image)) {
     driver::Module module = nullptr;
     check(api.load_module(&module, image), "loading kernels");
@@ -88,13 +93,19 @@ const Kernel& Gpu::kernel(const std::string& name, const void* image) {
   check(api.best_block_size(&blocks, &kernel.best_threads, kernel.function, nullptr, 0,
                             kernels::max_block_threads),
         "choosing a block size");
+  // Occupancy may favour small blocks. Ours take few multiprocessors, so each should fill its own.
+  const int most = std::min(kernels::max_block_threads, attribute(driver::attribute_max_threads));
+  if (image == embedded_kernels() && resident_blocks(kernel, most, 0) > 0) kernel.best_threads = most;
   return kernels_[{image, name}] = kernel;
 }
 
 int Gpu::resident_blocks(const Kernel& kernel, int threads, std::size_t shared_bytes) const {
+  const auto lock = net::lock(occupancy_mutex_);
+  const std::tuple key(kernel.function, threads, shared_bytes);
+  if (const auto known = occupancy_.find(key); known != occupancy_.end()) return known->second;
   int blocks = 0;
-  check(api.resident_blocks(&blocks, kernel.function, threads, shared_bytes), "asking for the occupancy");
-  return blocks * multiprocessors_;
+  call("asking for the occupancy", api.resident_blocks, &blocks, kernel.function, threads, shared_bytes);
+  return occupancy_[key] = blocks * multiprocessors_;
 }
 
 void Gpu::launch(const Kernel& kernel, const Grid& grid, const void* parameters, StreamHandle stream) const {

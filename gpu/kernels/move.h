@@ -44,6 +44,10 @@ class PackWalk {
 
   LOCKSTEP_DEVICE std::uint64_t packs() const { return (skew_ + bytes_ + pack_bytes - 1) / pack_bytes; }
 
+  LOCKSTEP_DEVICE std::uint64_t leading_whole_packs() const {
+    return aligned_ && skew_ == 0 ? bytes_ / pack_bytes : 0;
+  }
+
   LOCKSTEP_DEVICE Span span(std::uint64_t pack) const {
     const std::uint64_t begin = pack == 0 ? 0 : pack * pack_bytes - skew_;
     const std::uint64_t end = (pack + 1) * pack_bytes - skew_;
@@ -153,6 +157,56 @@ LOCKSTEP_DEVICE void average_packs(const Move& move, const Share& share, const R
   }
 }
 
+// The usual reduction, with its addresses in registers and fan x unroll loads in flight. It takes whole packs
+// from `pack` on, and returns the first that it leaves.
+template <class Element, int fan, int unroll>
+LOCKSTEP_DEVICE std::uint64_t add_packs(const Move& move, std::uint64_t pack, std::uint64_t stride,
+                                        std::uint64_t end, const Reduction& reduction) {
+  constexpr Reduction sum{.combine = Combine::add};
+  const Pack* sources[fan];
+  LOCKSTEP_UNROLL
+  for (int i = 0; i < fan; ++i) sources[i] = reinterpret_cast<const Pack*>(move.sources[i].address);
+  for (; pack + (unroll - 1) * stride < end; pack += unroll * stride) {
+    Pack raw[unroll][fan];
+    LOCKSTEP_UNROLL
+    for (int u = 0; u < unroll; ++u) {
+      LOCKSTEP_UNROLL
+      for (int i = 0; i < fan; ++i) raw[u][i] = load(sources[i] + pack + u * stride);
+    }
+    LOCKSTEP_UNROLL
+    for (int u = 0; u < unroll; ++u) {
+      const Wide<Element> total =
+          combine_subtree<Element, 0, fan>(fan, sum, [&](int i) { return Element::widen(raw[u][i]); });
+      raw[u][0] = Element::narrow(move.finishes ? finish(total, reduction) : total);
+    }
+    for (int d = 0; d < move.destination_count; ++d) {
+      Pack* const target = reinterpret_cast<Pack*>(move.sources[fan + d].address) + pack;
+      LOCKSTEP_UNROLL
+      for (int u = 0; u < unroll; ++u) store(target + u * stride, raw[u][0]);
+    }
+  }
+  return pack;
+}
+
+// Sums and averages of f32, f16 and bf16 from 2, 4 or 8 sources are most of what training reduces.
+template <class Element>
+LOCKSTEP_DEVICE std::uint64_t add_usual_packs(const Move& move, const Share& share, const PackWalk& walk,
+                                              const Reduction& reduction) {
+  if constexpr (!Element::has_bit_operators && (Element::bytes == 2 || Element::bytes == 4)) {
+    bool is_usual = reduction.combine == Combine::add && !reduction.scales;
+    const int operands = Element::wide_packs > 1 ? move.source_count + move.destination_count : 0;
+    for (int i = 0; i < operands; ++i) is_usual = is_usual && !move.sources[i].wide;
+    const std::uint64_t end = is_usual ? walk.leading_whole_packs() : 0;
+    if (move.source_count == 2)
+      return add_packs<Element, 2, 4>(move, share.first, share.stride, end, reduction);
+    if (move.source_count == 4)
+      return add_packs<Element, 4, 2>(move, share.first, share.stride, end, reduction);
+    if (move.source_count == 8)
+      return add_packs<Element, 8, 1>(move, share.first, share.stride, end, reduction);
+  }
+  return share.first;
+}
+
 template <class Element, bool mixed>
 LOCKSTEP_DEVICE void reduce_packs(const Move& move, const Share& share, const Reduction& reduction) {
   if constexpr (Element::has_bit_operators) {
@@ -164,7 +218,8 @@ LOCKSTEP_DEVICE void reduce_packs(const Move& move, const Share& share, const Re
     return mixed && Element::wide_packs > 1 && endpoint.wide;
   };
   const PackWalk walk(move);
-  for (std::uint64_t pack = share.first; pack < walk.packs(); pack += share.stride) {
+  for (std::uint64_t pack = add_usual_packs<Element>(move, share, walk, reduction); pack < walk.packs();
+       pack += share.stride) {
     const PackWalk::Span span = walk.span(pack);
     const auto fetch = [&](int first, int count, Pack* raw) {
       const auto fetch_each = [&](const PackWalk::Span& known) {

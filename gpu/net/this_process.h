@@ -11,8 +11,9 @@ namespace lockstep {
 
 // All the library's thread-local state. Plain pointers, since programs make calls while their threads end.
 struct ThreadContext {
-  net::Platform* platform = nullptr;  // Null: the operating system.
-  std::uintptr_t id = 0;              // 0: this object's address.
+  net::Platform* platform = nullptr;      // Null: the operating system.
+  std::uintptr_t id = 0;                  // 0: this object's address.
+  const void* entered_context = nullptr;  // Of the innermost Gpu::Current.
   void* open_group = nullptr;
   void* open_nccl_group = nullptr;
   std::uint64_t nccl_caller = 0;  // Once the drop-in needs a number for it that no later thread gets.

@@ -212,6 +212,29 @@ T* Scheduler::take_any(std::vector<T*>& list) {
   return taken;
 }
 
+// A thread that was overtaken would see a later flag than it needs, and seem to depend on that. So all GPUs
+// finish one hop before any goes on to the next.
+void Scheduler::take_earliest_turn() {
+  for (std::vector<Job*>& jobs : ready_) {
+    if (!jobs.empty()) return start(*take_any(jobs));
+  }
+  std::vector<Thread*>& threads = runnable_[0];
+  threads.insert(threads.end(), runnable_[1].begin(), runnable_[1].end());
+  runnable_[1].clear();
+  std::swap(threads[random.below(threads.size())], threads.back());
+  if (threads.back()->hops > meter->hops_under_way) {
+    std::swap(*std::ranges::min_element(threads, {}, &Thread::hops), threads.back());
+    if (threads.back()->hops > meter->hops_under_way) {
+      meter->hops_under_way = threads.back()->hops;
+      for (const Thread* sleeper : sleepers_) now_ns = std::max(now_ns, sleeper->wake_ns);
+      return;
+    }
+  }
+  Thread& thread = *threads.back();
+  threads.pop_back();
+  run(thread);
+}
+
 // Slow jobs and threads wait until nothing else can move, but for a rare turn that keeps them from starving.
 bool Scheduler::take_turn() {
   now_ns += turn_ns;
@@ -222,6 +245,8 @@ bool Scheduler::take_turn() {
     if (wake_stale_pollers() || end_value_waits()) return true;
     if (sleepers_.empty() || free_running) return false;
     pass_time(next_wake_ns_ - now_ns);
+  } else if (meter) {
+    take_earliest_turn();
   } else if (!ready_[pace].empty() && (runnable_[pace].empty() || random.one_in(8))) {
     start(*take_any(ready_[pace]));
   } else {

@@ -118,6 +118,7 @@ class Scheduler {
   bool write_or_await_value(Job& job);  // False if it must go on waiting.
   bool end_value_waits();
   bool take_turn();
+  void take_earliest_turn();
   void admit_blocks(DeviceState& device);
   void start_block(Job& job, std::uint32_t multiprocessor);
   void run(Thread& thread);

@@ -32,6 +32,7 @@ struct Thread {
   bool slow = false;
   std::uint32_t accesses_left = 0;  // Until it gives way.
   std::uint64_t wake_ns = 0;
+  std::uint32_t hops = 0;  // Behind it, while work is counted.
 
   std::vector<Poll> polls;
   std::shared_ptr<Thread*> parking;  // How pollers' lists hold it. Waking makes that null.

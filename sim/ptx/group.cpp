@@ -82,6 +82,7 @@ void Group::resume() {
     reconverge();
     warp.block.tally ? run_straight<true>() : run_straight<false>();
   }
+  if (warp.block.tally && lanes_ != 0) hops = warp.block.tally->hops_of(thread_of(std::countr_zero(lanes_)));
   if (pause_ == Pause::turn_over) end_turn(length);
 }
 

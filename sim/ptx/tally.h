@@ -22,6 +22,8 @@ class Tally {
   void store(const emulator::Touch& touch);
   void fence(std::uint32_t thread, kernels::Scope scope);
 
+  std::uint32_t hops_of(std::uint32_t thread) const { return threads_[thread].reached.hops; }
+
   // At a barrier or a shuffle, those that leave follow all that arrived.
   void arrive(emulator::ThreadSet threads, emulator::Chain& common);
   void leave(emulator::ThreadSet threads, const emulator::Chain& common, bool is_barrier);

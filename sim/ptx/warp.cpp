@@ -102,6 +102,7 @@ void PtxBlock::try_to_open(std::uint32_t barrier) {
       if (group->state != State::at_barrier || group->awaited_ != barrier || !group->is_counted_) continue;
       groups.push_back(group.get());
       if (opened.threads != 0) waiters.push_back({group->lanes_, warp.first_thread});
+      group->hops = opened.chain.hops;
       if (tally) tally->leave({group->lanes_, warp.first_thread}, opened.chain, true);
       if (group->conclude_ == nullptr) continue;
       group->bind();

@@ -168,7 +168,6 @@ class GpuEngine final : public Engine {
   void hold(std::map<int, GpuDomain::Launch> launches) {
     const auto can_share = [&](const auto& entry) {
       const GpuDomain& domain = *domains_.at(entry.first);
-      const Gpu::Current current(domain.gpu());
       return !held_.contains(entry.first) || domain.can_share(held_.at(entry.first), entry.second);
     };
     if (!held_.empty() && !std::ranges::all_of(launches, can_share)) flush();
@@ -234,7 +233,6 @@ class GpuEngine final : public Engine {
     std::vector<Piece> result;
     const std::string name = code.native ? code.native->name : algorithms::kernel_name("execute", type);
     const auto add = [&](GpuDomain& domain, const Program::Part* part, std::size_t lanes) {
-      const Gpu::Current current(domain.gpu());
       result.push_back({&domain, part, &domain.gpu().kernel(name, code.native ? code.native->image : nullptr),
                         static_cast<int>(lanes)});
     };

@@ -79,7 +79,6 @@ int resident_slices(const Code& code, std::span<const Piece> pieces, int threads
   int slices = INT32_MAX;
   for (const Piece& piece : pieces) {
     Gpu& gpu = piece.domain->gpu();
-    const Gpu::Current current(gpu);
     slices = std::min(slices, gpu.resident_blocks(*piece.kernel, threads, shared_bytes(code)) / piece.lanes);
   }
   return slices;

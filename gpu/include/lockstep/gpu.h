@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <tuple>
 
 #include "lockstep/device.h"
 #include "lockstep/driver.h"
@@ -13,7 +14,7 @@ namespace lockstep {
 
 struct Kernel {
   driver::Function function;
-  int best_threads;  // By the occupancy API.
+  int best_threads;  // By the occupancy API; for the library's own kernels, the most.
 };
 
 struct Grid {
@@ -34,7 +35,9 @@ struct PointerInfo {
 
 class Gpu {
  public:
-  // Makes the GPU's context current for a scope, which the methods from `kernel` down need.
+  // Makes the GPU's context current for a scope, which the methods from `launch` down need. Within a scope
+  // of the same GPU it calls no driver, so a scope that switches contexts itself must switch back before it
+  // nests another.
   class Current {
    public:
     explicit Current(const Gpu& gpu);
@@ -44,6 +47,7 @@ class Gpu {
 
    private:
     const Gpu& gpu_;
+    const void* outer_;
   };
 
   Gpu(const driver::Table& table, int index);
@@ -65,12 +69,12 @@ class Gpu {
 
   // For destructors: runs `action` in the context, unless the driver has shut down.
   template <class Action>
-  bool quietly(Action action) const noexcept {
-    driver::Context popped = nullptr;
-    if (api.push_context(context_) != driver::success) return false;
+  bool quietly(Action action) const noexcept try {
+    const Current current(*this);
     action();
-    api.pop_context(&popped);
     return true;
+  } catch (...) {
+    return false;
   }
 
   int index() const { return index_; }
@@ -100,6 +104,8 @@ class Gpu {
   std::mutex kernels_mutex_;
   std::map<const void*, driver::Module> modules_;
   std::map<std::pair<const void*, std::string>, Kernel> kernels_;
+  mutable std::mutex occupancy_mutex_;
+  mutable std::map<std::tuple<driver::Function, int, std::size_t>, int> occupancy_;
 };
 
 // For a scope whose driver calls would otherwise spoil a capture that some thread has under way.

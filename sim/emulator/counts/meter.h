@@ -42,6 +42,7 @@ struct Meter {
   std::size_t launch_count = 0;
   std::unordered_map<std::uintptr_t, Chain> flags;  // By 8-byte word: what its last strong store followed.
   Chain longest;
+  std::uint32_t hops_under_way = 0;
 };
 
 }  // namespace lockstep::emulator

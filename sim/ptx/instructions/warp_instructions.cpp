@@ -75,6 +75,7 @@ void offer_vote(Group& group, const Instruction& it, Lanes lanes) {
 // The mode is 1 if all must match.
 template <class T>
 void match(Group& group, const Instruction& it, Lanes lanes, const Meeting& meeting) {
+  note_exchange(group, lanes, meeting);
   Lanes same = 0;
   for_each_lane(lanes, [&](int lane) {
     same = 0;
@@ -89,6 +90,7 @@ void match(Group& group, const Instruction& it, Lanes lanes, const Meeting& meet
 
 template <class T>
 void reduce_lanes(Group& group, const Instruction& it, Lanes lanes, const Meeting& meeting) {
+  note_exchange(group, lanes, meeting);
   s64 total = static_cast<T>(meeting.values->lane[std::countr_zero(meeting.members)]);
   for_each_lane(meeting.members & (meeting.members - 1), [&](int lane) {
     const s64 value = static_cast<T>(meeting.values->lane[lane]);
