@@ -1,9 +1,12 @@
 // The simulator's times: never below what the links allow, never higher for a faster link, and the selector's
-// choice never far behind the best. A program is a case with one call, which is timed and not run, and a
+// choice never far behind the best. The model of NCCL is never below what links and hops allow either, and
+// never much faster for twice the bytes. A program is a case with one call, which is timed and not run, and a
 // change to one link.
 #include <algorithm>
 #include <cmath>
 
+#include "calibration/benchmark_size.h"
+#include "calibration/predict.h"
 #include "fuzz/families/cases.h"
 #include "fuzz/families/draw_call.h"
 #include "fuzz/families/draw_machine.h"
@@ -19,6 +22,7 @@ using harness::Case;
 
 constexpr double rounding = 1e-9;
 constexpr double far_behind = 3;       // Times the best algorithm's time.
+constexpr double least_doubled = 0.6;  // The part of its time that NCCL takes for twice the bytes.
 constexpr int most_timed_ranks = 512;  // 64 nodes of 8 GPUs.
 
 Json timing_to_json(const Case& timed, std::uint64_t link, double speed) {
@@ -83,12 +87,15 @@ class Timer {
   const PeerAccess access;
 };
 
+std::string describe_change(const Topology& topology, const timing::LinkChange& change) {
+  return fmt::format(" with {} at {:g} times its speed", topology.link_name(change.link), change.speed);
+}
+
 std::string link_failure(const Timer& timer, const Algorithm& algorithm, std::uint64_t number, double speed) {
   const std::optional<LinkId> link = timer.used_link(number);
   const timing::VirtualTime usual = timer.time(algorithm);
   const timing::VirtualTime changed = link ? timer.time(algorithm, {{*link, speed}}) : usual;
-  const std::string change =
-      link ? fmt::format(" with {} at {:g} times its speed", timer.topology.link_name(*link), speed) : "";
+  const std::string change = link ? describe_change(timer.topology, {*link, speed}) : "";
   for (const timing::VirtualTime* time : {&usual, &changed}) {
     if (time->time_us >= time->lower_bound_us * (1 - rounding)) continue;
     return fmt::format("{} takes {:.6g} us{}, less than the {:.6g} us that the links allow", algorithm.name,
@@ -111,6 +118,39 @@ std::string choice_failure(const Timer& timer, const Decision& decision) {
   return "";
 }
 
+// The model of NCCL takes only regular calls, on the same GPUs of every node. This is the nearest such job.
+timing::Scenario nccl_scenario(const Timer& timer) {
+  const int nodes = timer.topology.nodes();
+  const timing::JobShape job{nodes,
+                             std::clamp(timer.layout.ranks / nodes, 1, timer.topology.gpus_per_node())};
+  return {.library = timing::Library::nccl,
+          .job = job,
+          .call = {.collective = regular_form(timer.call.collective),
+                   .type = timer.call.type,
+                   .root = timer.call.root % job.ranks(),
+                   .shift = timer.call.shift}};
+}
+
+std::string nccl_failure(const Timer& timer, const std::optional<timing::LinkChange>& change) {
+  if (timer.call.collective == Collective::barrier) return "";
+  timing::Scenario scenario = nccl_scenario(timer);
+  if (change) scenario.links = {*change};
+  timing::Predictor predictor(timing::Model::uncalibrated(timer.topology), scenario);
+  const std::uint64_t bytes = largest_block(timer.call) * size_of(timer.call.type) *
+                              timing::blocks_in_size(timer.call.collective, scenario.job.ranks());
+  const timing::Prediction once = predictor.predict(bytes);
+  const timing::Prediction twice = predictor.predict(2 * bytes);
+  const std::string claim =
+      fmt::format("on {} nodes of {} GPUs{}, NCCL's {} takes {:.6g} us for {} bytes", scenario.job.nodes,
+                  scenario.job.gpus_per_node, change ? describe_change(timer.topology, *change) : "",
+                  once.algorithm, once.time_us, bytes);
+  if (const double least_us = predictor.lower_bound_us(bytes); once.time_us < least_us * (1 - rounding))
+    return fmt::format("{}, less than the {:.6g} us that links and hops allow", claim, least_us);
+  if (twice.time_us >= least_doubled * once.time_us) return "";
+  return fmt::format("{}, but its {} only {:.6g} us for twice as many", claim, twice.algorithm,
+                     twice.time_us);
+}
+
 void check_timing(const JsonField& program, Testbed& testbed, Verdict& verdict) {
   program.allow_only({"case", "link", "speed"});
   const Case timed = read_case(program["case"], testbed);
@@ -128,6 +168,9 @@ void check_timing(const JsonField& program, Testbed& testbed, Verdict& verdict) 
   try {
     failure = link_failure(timer, *named, link, speed);
     if (failure.empty()) failure = choice_failure(timer, decision);
+    if (failure.empty()) failure = nccl_failure(timer, std::nullopt);
+    if (const std::optional<LinkId> changed = timer.used_link(link); changed && failure.empty())
+      failure = nccl_failure(timer, timing::LinkChange{*changed, speed});
   } catch (const Error& error) {
     if (error.lacks_algorithm()) throw;
     failure = fmt::format("it can't be simulated: {}", error.what());

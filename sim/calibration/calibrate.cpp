@@ -47,15 +47,31 @@ Model first_guess(const Measurements& measurements, const Topology& topology) {
   return model;
 }
 
+// One for each point. A table's points come one after another.
+std::vector<NcclShape> shapes_of(const Topology& topology, const Hardware& hardware,
+                                 std::span<const Measurement> points) {
+  std::vector<NcclShape> shapes;
+  for (const Measurement& point : points) {
+    if (!shapes.empty() && shapes.back().job == point.job && shapes.back().collective == point.collective) {
+      shapes.push_back(shapes.back());
+    } else {
+      shapes.push_back(NcclShape::of(topology.with_nodes(point.job.nodes), hardware, point.job,
+                                     {.collective = point.collective}));
+    }
+  }
+  return shapes;
+}
+
 // Nothing if the settings can't run one of the points.
 std::optional<std::vector<NcclCall>> calls_for(const NcclSettings& settings, const Hardware& hardware,
+                                               std::span<const NcclShape> shapes,
                                                std::span<const Measurement> points) {
   std::vector<NcclCall> calls;
-  for (const Measurement& point : points) {
-    const auto bytes = static_cast<double>(point.bytes);
-    const auto choice = choose_as_nccl(hardware, settings, point.job, point.collective, bytes);
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    const auto bytes = static_cast<double>(points[i].bytes);
+    const auto choice = choose_as_nccl(hardware, settings, shapes[i], bytes);
     if (!choice) return std::nullopt;
-    calls.push_back({point.job, point.collective, bytes, *choice});
+    calls.push_back({.shape = shapes[i], .bytes = bytes, .choice = *choice, .back_to_back = true});
   }
   return calls;
 }
@@ -97,6 +113,8 @@ class Search {
     for (const Topology& topology : topologies) {
       guesses_.push_back(first_guess(measurements, topology));
       hardware_.push_back(Hardware::of(topology));
+      if (measurements.library == Library::nccl)
+        shapes_.push_back(shapes_of(topology, hardware_.back(), points_));
     }
   }
 
@@ -135,7 +153,7 @@ class Search {
     const Hardware& hardware = hardware_[setup.topology];
     NcclSettings settings = guess.nccl;
     const double setup_cost = setup.apply(settings);
-    const auto calls = calls_for(settings, hardware, points_);
+    const auto calls = calls_for(settings, hardware, shapes_[setup.topology], points_);
     if (!calls) return;
     Outcome outcome{hardware.nic_gbs, {}};
     for (const NcclCall& call : *calls) outcome.second.push_back(call.choice);
@@ -175,8 +193,9 @@ class Search {
 
   std::vector<Measurement> points_;
   FitProblem problem_;
-  std::vector<Model> guesses_;  // By topology, as is the next.
+  std::vector<Model> guesses_;  // By topology, as are the next two.
   std::vector<Hardware> hardware_;
+  std::vector<std::vector<NcclShape>> shapes_;
   std::set<Setup> tried_;
   std::vector<Trial> trials_;
 };

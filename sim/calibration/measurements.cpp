@@ -78,7 +78,10 @@ std::vector<Comparison> compare(const Model& model, std::span<const Measurement>
   for (const Measurement& point : points) {
     const Measurement* last = comparisons.empty() ? nullptr : &comparisons.back().measured;
     if (last == nullptr || last->job != point.job || last->collective != point.collective)
-      predictor.emplace(model, Scenario{model.library, point.job, {.collective = point.collective}});
+      predictor.emplace(model, Scenario{.library = model.library,
+                                        .job = point.job,
+                                        .call = {.collective = point.collective},
+                                        .as_benchmarked = true});
     const Prediction prediction = predictor->predict(point.bytes);
     comparisons.push_back({point, prediction.time_us, prediction.algorithm});
   }

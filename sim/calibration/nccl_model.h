@@ -6,10 +6,11 @@
 namespace lockstep::timing {
 
 struct NcclCall {
-  JobShape job;
-  Collective collective;
+  NcclShape shape;
   double bytes;  // nccl-tests' size column.
   NcclChoice choice;
+  // The time between calls that follow each other, as nccl-tests gives it, and not that of one call alone.
+  bool back_to_back = false;
 };
 
 struct NcclTime {

@@ -67,13 +67,8 @@ const Generation& generation_of(int architecture) {
 
 class Tuner {
  public:
-  Tuner(const Hardware& hardware, const NcclSettings& settings, const JobShape& job, Collective collective,
-        double bytes)
-      : hardware_(hardware),
-        settings_(settings),
-        shape_(hardware, job),
-        collective_(collective),
-        bytes_(bytes) {}
+  Tuner(const Hardware& hardware, const NcclSettings& settings, const NcclShape& shape, double bytes)
+      : hardware_(hardware), settings_(settings), shape_(shape), bytes_(bytes) {}
 
   // Infinite where the choice does not apply.
   double estimate_us(NcclChoice choice) const {
@@ -151,19 +146,19 @@ class Tuner {
 
   const Hardware& hardware_;
   const NcclSettings& settings_;
-  NcclShape shape_;
-  Collective collective_;
+  const NcclShape& shape_;
+  Collective collective_ = shape_.collective;
   double bytes_;
   const Generation& generation_ = generation_of(hardware_.architecture);
   int scale_ = std::min(shape_.nodes, 3) - 1;
   // NCCL's graph search rounds the links' rates down.
-  double local_gbs_ = shape_.gpus > 1 ? 0.9 * hardware_.local_gbs : HUGE_VAL;
-  double network_gbs_ = 0.98 * hardware_.nic_gbs * shape_.nics;
+  double local_gbs_ = shape_.gpus > 1 ? 0.9 * hardware_.local_gbs* shape_.links.ring_share : HUGE_VAL;
+  double network_gbs_ = 0.98 * hardware_.nic_gbs * shape_.links.nics;
   // Between nodes, one of each GPU's hops is over the network.
   double bus_gbs_ =
       shape_.nodes == 1 ? local_gbs_ : std::min(local_gbs_ / (1 - 1.0 / shape_.gpus), network_gbs_);
   double channels_ = shape_.nodes == 1 ? std::ceil(bus_gbs_ / generation_.channel - 1e-6)
-                                       : shape_.nics * (hardware_.nic_gbs > 30 ? 2 : 1);
+                                       : shape_.links.nics * (hardware_.nic_gbs > 30 ? 2 : 1);
 };
 
 }  // namespace
@@ -186,13 +181,15 @@ void NcclSettings::force(std::string_view choice) {
   algorithms[3] = algorithms[3] || algorithms[2];  // Between nodes, NVLS goes on as a tree.
 }
 
-NcclShape::NcclShape(const Hardware& hardware, const JobShape& job) : ranks(job.ranks()) {
+NcclShape NcclShape::of(const Topology& topology, const Hardware& hardware, const JobShape& job,
+                        const Call& call) {
   const int domain_nodes = hardware.network.nvlink_domain_nodes;
-  nodes = (job.nodes + domain_nodes - 1) / domain_nodes;
-  gpus = (ranks + nodes - 1) / nodes;
-  const int nics_of_a_host =
-      std::ceil(1.0 * job.gpus_per_node * hardware.nics_per_node / hardware.gpus_per_node);
-  nics = 1.0 * nics_of_a_host * job.nodes / nodes;
+  return {.job = job,
+          .collective = call.collective,
+          .ranks = job.ranks(),
+          .nodes = (job.nodes - 1) / domain_nodes + 1,
+          .gpus = std::min(job.nodes, domain_nodes) * job.gpus_per_node,
+          .links = JobLinks::of(topology, hardware, job, call)};
 }
 
 double inner_node_speed(const Hardware& hardware, int nodes) {
@@ -201,13 +198,14 @@ double inner_node_speed(const Hardware& hardware, int nodes) {
 }
 
 std::optional<NcclChoice> choose_as_nccl(const Hardware& hardware, const NcclSettings& settings,
-                                         const JobShape& job, Collective collective, double bytes) {
+                                         const NcclShape& shape, double bytes) {
   using enum Collective;
-  if (job.ranks() == 1 || collective == all_to_all || collective == gather || collective == scatter ||
+  const Collective collective = shape.collective;
+  if (shape.ranks == 1 || collective == all_to_all || collective == gather || collective == scatter ||
       collective == send_recv) {
     return NcclChoice{NcclAlgorithm::point_to_point};
   }
-  const Tuner tuner(hardware, settings, job, collective, bytes);
+  const Tuner tuner(hardware, settings, shape, bytes);
   std::optional<NcclChoice> best;
   double best_us = HUGE_VAL;
   for (std::size_t algorithm = 0; algorithm < settings.algorithms.size(); ++algorithm) {

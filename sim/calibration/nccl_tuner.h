@@ -50,14 +50,18 @@ inline constexpr std::pair<const char*, double NcclSettings::*> estimate_factors
     {"tree_factor", &NcclSettings::tree_factor},
     {"nvls_factor", &NcclSettings::nvls_factor}};
 
-// A job as NCCL sees it: an NVLink domain is one node.
+// One collective on one job, as NCCL sees it: an NVLink domain is one node.
 struct NcclShape {
-  NcclShape(const Hardware& hardware, const JobShape& job);
+  // The topology must have the job's nodes.
+  static NcclShape of(const Topology& topology, const Hardware& hardware, const JobShape& job,
+                      const Call& call);
 
-  int ranks;
-  int nodes;
-  int gpus;     // Of one node.
-  double nics;  // Of one node, that the job uses.
+  JobShape job;
+  Collective collective = Collective::all_reduce;
+  int ranks = 1;
+  int nodes = 1;
+  int gpus = 1;  // Of the largest node.
+  JobLinks links;
 };
 
 // The part of its rate on two nodes that a tree keeps, once some nodes have two children to reduce.
@@ -65,6 +69,6 @@ double inner_node_speed(const Hardware& hardware, int nodes);
 
 // Nothing if the settings leave no algorithm for the collective.
 std::optional<NcclChoice> choose_as_nccl(const Hardware& hardware, const NcclSettings& settings,
-                                         const JobShape& job, Collective collective, double bytes);
+                                         const NcclShape& shape, double bytes);
 
 }  // namespace lockstep::timing

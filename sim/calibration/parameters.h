@@ -7,6 +7,8 @@
 #include <span>
 #include <string_view>
 
+#include "calibration/log.h"
+#include "lockstep/call.h"
 #include "timing/conditions.h"
 
 namespace lockstep::timing {
@@ -60,6 +62,22 @@ struct Hardware {
   double memory_gbs = 0;
 
   Network network;
+};
+
+// What NCCL gets of those links for one collective on one job, which has the first GPUs of each node.
+struct JobLinks {
+  // The topology must have the job's nodes. Of the call, only its collective, root and shift count.
+  static JobLinks of(const Topology& topology, const Hardware& hardware, const JobShape& job,
+                     const Call& call);
+
+  double ring_share = 1;  // The part of `local_gbs` that rings through the job's GPUs have.
+  double nics = 1;        // The NICs' worth of bandwidth between the smallest NVLink domain and the network.
+  // Where ranks send to each other in pairs: the blocks on the busiest link between GPUs, were its rate
+  // `local_gbs`, and on the busiest on the way to the network, were its rate `nic_gbs`.
+  double local_blocks = 0;
+  double network_blocks = 0;
+  double local_hop_us = 0;  // The latency of the links alone.
+  double network_hop_us = 0;
 };
 
 struct ParameterInfo {

@@ -1,15 +1,18 @@
 #include "calibration/predict.h"
 
 #include <algorithm>
+#include <bit>
+#include <utility>
 
 #include "calibration/benchmark_size.h"
-#include "calibration/nccl_model.h"
+#include "timing/lower_bound.h"
 #include "vocabulary/fail.h"
 
 namespace lockstep::timing {
 namespace {
 
 constexpr std::uint64_t largest_size = std::uint64_t{1} << 50;
+constexpr double steepest_fall = 0.6;  // Of the time, when the bytes double.
 
 Topology cluster_for(const Model& model, const JobShape& job) {
   const int most = model.topology.gpus_per_node();
@@ -20,12 +23,12 @@ Topology cluster_for(const Model& model, const JobShape& job) {
   return model.topology.with_nodes(job.nodes);
 }
 
-Layout layout_of(const Topology& topology, const JobShape& job) {
+std::vector<int> gpus_of(const Topology& topology, const JobShape& job) {
   std::vector<int> gpus;
   gpus.reserve(job.ranks());
   for (int rank = 0; rank < job.ranks(); ++rank)
     gpus.push_back(rank / job.gpus_per_node * topology.gpus_per_node() + rank % job.gpus_per_node);
-  return Layout::of(topology, gpus);
+  return gpus;
 }
 
 PeerAccess access_of(const Topology& topology, const Layout& layout) {
@@ -36,6 +39,17 @@ PeerAccess access_of(const Topology& topology, const Layout& layout) {
     }
   }
   return PeerAccess::buffers;
+}
+
+// The hops that some byte must take under one of NCCL's algorithms.
+Chain least_chain(const NcclShape& shape, NcclAlgorithm algorithm) {
+  if (algorithm == NcclAlgorithm::ring) {
+    const int passes = shape.collective == Collective::all_reduce ? 2 : 1;
+    return {passes * (shape.ranks - 1), passes * (shape.nodes - 1)};
+  }
+  if (algorithm == NcclAlgorithm::point_to_point) return {shape.ranks > 1 ? 1 : 0, shape.nodes > 1 ? 1 : 0};
+  const int between_nodes = 2 * (std::bit_width<unsigned>(shape.nodes) - 1);
+  return {between_nodes + (algorithm == NcclAlgorithm::tree ? 2 * (shape.gpus - 1) : 1), between_nodes};
 }
 
 const Straggler* latest_of(const std::vector<Straggler>& stragglers) {
@@ -72,13 +86,14 @@ Predictor::Predictor(const Model& model, Scenario scenario)
   validate(call, scenario_.job.ranks());
   validate(conditions_, topology_, scenario_.job.ranks());
   if (scenario_.library == Library::lockstep) {
-    layout_ = layout_of(topology_, scenario_.job);
+    layout_ = Layout::of(topology_, gpus_of(topology_, scenario_.job));
     access_ = access_of(topology_, layout_);
     return;
   }
   if (call.collective == Collective::barrier) refuse("NCCL has no barrier");
   if (!call.algorithm.empty()) model_.nccl.force(call.algorithm);
   hardware_ = Hardware::of(topology_);
+  shape_ = NcclShape::of(topology_, hardware_, scenario_.job, call);
   slow_nccl_links();
 }
 
@@ -125,7 +140,7 @@ std::vector<std::string> Predictor::algorithms_for(std::uint64_t bytes) const {
        {"ring/ll", "ring/ll128", "ring/simple", "tree/ll", "tree/ll128", "tree/simple", "nvls"}) {
     NcclSettings settings = model_.nccl;
     settings.force(name);
-    const auto choice = choose_as_nccl(hardware_, settings, scenario_.job, scenario_.call.collective, bytes);
+    const auto choice = choose_as_nccl(hardware_, settings, shape_, bytes);
     if (choice && choice->algorithm != NcclAlgorithm::point_to_point) names.emplace_back(name);
   }
   return names;
@@ -142,19 +157,54 @@ Prediction Predictor::predict(std::uint64_t bytes, const Observer& observer) {
   return prediction;
 }
 
-Prediction Predictor::predict_nccl(std::uint64_t bytes) const {
-  const JobShape& job = scenario_.job;
-  const Collective collective = scenario_.call.collective;
-  const std::optional<NcclChoice> choice = choose_as_nccl(hardware_, model_.nccl, job, collective, bytes);
+double Predictor::lower_bound_us(std::uint64_t bytes) const {
+  const std::vector<int> gpus = gpus_of(topology_, scenario_.job);
+  Conditions conditions = conditions_;
+  conditions.costs.local_speed = conditions.costs.network_speed = 1;
+  // NCCL's model spreads the bytes evenly, so its blocks are not rounded up.
+  Call call = call_of(bytes);
+  if (scenario_.library == Library::lockstep)
+    return timing::lower_bound_us(call, topology_, gpus, conditions);
+  call.count = bytes / (blocks_in_size(call.collective, shape_.ranks) * size_of(call.type));
+  return std::max(timing::lower_bound_us(call, topology_, gpus, conditions),
+                  chain_bound_us(least_chain(shape_, nccl_call(bytes).choice.algorithm), topology_, gpus));
+}
+
+NcclCall Predictor::tuned_nccl_call(std::uint64_t bytes) const {
+  const std::optional<NcclChoice> choice = choose_as_nccl(hardware_, model_.nccl, shape_, bytes);
   if (!choice) {
-    refuse("NCCL can't run {} on this machine with the algorithms {} and the protocols {}", name(collective),
-           model_.nccl.algorithm_list(), model_.nccl.protocol_list());
+    refuse("NCCL can't run {} on this machine with the algorithms {} and the protocols {}",
+           name(shape_.collective), model_.nccl.algorithm_list(), model_.nccl.protocol_list());
   }
-  const NcclTime time =
-      nccl_time(hardware_, model_.values, {job, collective, static_cast<double>(bytes), *choice});
+  return {shape_, static_cast<double>(bytes), *choice, scenario_.as_benchmarked};
+}
+
+// NCCL's estimate and this model's times rest on different constants, so the estimate can keep a protocol
+// long after the model has made it slow. Measured curves seldom have such cliffs. A size at the top of one
+// takes the choice of twice its bytes, under which it is no slower than they are.
+NcclCall Predictor::nccl_call(std::uint64_t bytes) const {
+  if (scenario_.as_benchmarked || bytes == 0) return tuned_nccl_call(bytes);
+  const auto time_us = [&](const NcclCall& call) {
+    return nccl_time(hardware_, model_.values, call).time_us;
+  };
+  std::uint64_t size = bytes;
+  while (size <= largest_size / 2) size *= 2;
+  NcclCall call = tuned_nccl_call(size);
+  while (size > bytes) {
+    size /= 2;
+    const NcclCall twice = std::exchange(call, tuned_nccl_call(size));
+    if (call.choice != twice.choice && time_us(twice) < steepest_fall * time_us(call))
+      call.choice = twice.choice;
+  }
+  return call;
+}
+
+Prediction Predictor::predict_nccl(std::uint64_t bytes) const {
+  const NcclCall call = nccl_call(bytes);
+  const NcclTime time = nccl_time(hardware_, model_.values, call);
   const Straggler* latest = latest_of(scenario_.stragglers);
   Prediction prediction{.time_us = time.time_us + (latest != nullptr ? latest->delay_us : 0),
-                        .algorithm = choice->name()};
+                        .algorithm = call.choice.name()};
   if (time.network_us > 0)
     prediction.busiest.push_back({"network", 0, std::min(time.network_us, time.time_us)});
   if (time.local_us > 0) {

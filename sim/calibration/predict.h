@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "calibration/model.h"
+#include "calibration/nccl_model.h"
 #include "lockstep/collection.h"
 #include "timing/simulator.h"
 
@@ -17,6 +18,8 @@ struct Scenario {
   std::vector<LinkChange> links;
   bool use_symmetry = true;
   AlgorithmCollection algorithms;
+  // For NCCL, as nccl-tests sees it: the time between calls in a row, and the cliffs of its own choices.
+  bool as_benchmarked = false;
 };
 
 struct Prediction {
@@ -37,6 +40,10 @@ class Predictor {
 
   std::vector<std::string> algorithms_for(std::uint64_t bytes) const;  // Those that apply.
 
+  // What the links' bandwidth allows any algorithm, and for NCCL what their latency allows its choice. It is
+  // for one call alone, and its cost grows with the square of the ranks.
+  double lower_bound_us(std::uint64_t bytes) const;
+
   // The rest is for the library's own plans.
   Call call_of(std::uint64_t bytes) const;  // Blocks are rounded up to whole elements.
   Request request_of(const Call& call) const { return {call, layout_, access_}; }
@@ -45,6 +52,8 @@ class Predictor {
   }
 
  private:
+  NcclCall tuned_nccl_call(std::uint64_t bytes) const;
+  NcclCall nccl_call(std::uint64_t bytes) const;
   Prediction predict_nccl(std::uint64_t bytes) const;
   Prediction predict_plans(std::uint64_t bytes, const Observer& observer);
   void slow_nccl_links();
@@ -54,6 +63,7 @@ class Predictor {
   Topology topology_;
   Conditions conditions_;
   Hardware hardware_;
+  NcclShape shape_;
   Layout layout_;
   PeerAccess access_ = PeerAccess::messages;
   SharedAlgorithm simulated_;  // The algorithm of `simulator_`, which is kept from size to size.

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 
 #include "timing/fabric.h"
+#include "topology/blueprint.h"
 
 namespace lockstep::timing {
 namespace {
@@ -65,26 +67,70 @@ InOut crossing_elements(const Call& call, int ranks, const Ranks& group) {
   }
 }
 
+using Devices = std::vector<bool>;  // A part of a node, by place in the blueprint.
+
+// Each CPU and PCIe switch, with all that hangs below it.
+std::vector<Devices> branches_of(const Blueprint& blueprint) {
+  const int size = blueprint.devices.size();
+  std::vector<int> order = devices_of_kind(blueprint, ComponentKind::cpu);
+  std::vector<int> parent(size, -1);
+  for (const int cpu : order) parent[cpu] = cpu;
+  for (std::size_t next = 0; next < order.size(); ++next) {
+    const int above = order[next];
+    for (const Cable& cable : blueprint.cables) {
+      if (cable.kind == LinkKind::nvlink || cable.kind == LinkKind::xgmi) continue;
+      const int below = cable.first == above ? cable.second : cable.second == above ? cable.first : above;
+      // An NVSwitch may lead to other nodes, by links that are not this node's.
+      if (parent[below] >= 0 || blueprint.devices[below].kind == ComponentKind::nvswitch) continue;
+      parent[below] = above;
+      order.push_back(below);
+    }
+  }
+  std::vector<Devices> branches;
+  for (const int top : order) {
+    const ComponentKind kind = blueprint.devices[top].kind;
+    if (kind != ComponentKind::cpu && kind != ComponentKind::pcie_switch) continue;
+    Devices& branch = branches.emplace_back(size);
+    for (const int device : order) branch[device] = device == top || branch[parent[device]];
+  }
+  return branches;
+}
+
 class Cuts {
  public:
   Cuts(const Topology& topology, const Conditions& conditions)
-      : topology_(topology), fabric_(topology, conditions, topology.nodes()) {
-    const Blueprint& blueprint = topology.blueprint();
-    for (int i = 0; i < std::ssize(blueprint.devices); ++i) {
-      if (blueprint.devices[i].kind == ComponentKind::gpu) gpus_.push_back(i);
-    }
-  }
+      : topology_(topology), fabric_(topology, conditions, topology.nodes()) {}
+
+  bool holds(const Devices& part, int gpu) const { return part[gpus_[gpu % gpus_.size()]]; }
 
   // In bytes per microsecond. A node's links are each cable's two, and then each NIC's two.
-  InOut around_gpu(int gpu) const {
-    const std::vector<Cable>& cables = topology_.blueprint().cables;
-    const int component = gpus_[gpu % gpus_.size()];
+  InOut around_part(int node, const Devices& part) const {
     InOut rate{};
-    for (int i = 0; i < std::ssize(cables); ++i) {
-      const LinkId forward = topology_.node_of(gpu) * topology_.links_per_node() + 2 * i;
-      if (cables[i].first == component) add(rate, forward + 1, forward);
-      if (cables[i].second == component) add(rate, forward, forward + 1);
+    LinkId forward = node * topology_.links_per_node();
+    for (const Cable& cable : topology_.blueprint().cables) {
+      if (part[cable.first] && !part[cable.second]) add(rate, forward + 1, forward);
+      if (part[cable.second] && !part[cable.first]) add(rate, forward, forward + 1);
+      forward += 2;
     }
+    for (const int nic : nics_) {
+      if (part[nic]) add(rate, forward + 1, forward);
+      forward += 2;
+    }
+    return rate;
+  }
+
+  InOut around_gpu(int gpu) const {
+    Devices alone(topology_.blueprint().devices.size());
+    alone[gpus_[gpu % gpus_.size()]] = true;
+    return around_part(topology_.node_of(gpu), alone);
+  }
+
+  // The nodes under one leaf switch, or with rails under one leaf of each rail.
+  InOut around_leaves(int group) const {
+    const int links = 2 * (topology_.network().rails ? topology_.nics_per_node() : 1);
+    const LinkId first = topology_.nodes() * topology_.links_per_node() + group * links;
+    InOut rate{};
+    for (LinkId up = first; up < first + links; up += 2) add(rate, up + 1, up);
     return rate;
   }
 
@@ -106,7 +152,8 @@ class Cuts {
 
   const Topology& topology_;
   Fabric fabric_;
-  std::vector<int> gpus_;  // Their places in the blueprint.
+  std::vector<int> gpus_ = devices_of_kind(topology_.blueprint(), ComponentKind::gpu);
+  std::vector<int> nics_ = devices_of_kind(topology_.blueprint(), ComponentKind::nic);
 };
 
 }  // namespace
@@ -114,14 +161,16 @@ class Cuts {
 double lower_bound_us(const Call& call, const Topology& topology, std::span<const int> gpu_of_rank,
                       const Conditions& conditions) {
   const int ranks = gpu_of_rank.size();
-  std::map<int, Ranks> by_gpu, by_domain;
+  std::map<int, Ranks> by_gpu, by_node, by_domain, by_leaf;
   for (int rank = 0; rank < ranks; ++rank) {
     by_gpu[gpu_of_rank[rank]].push_back(rank);
+    by_node[topology.node_of(gpu_of_rank[rank])].push_back(rank);
+    by_leaf[topology.node_of(gpu_of_rank[rank]) / topology.network().nodes_per_leaf].push_back(rank);
     by_domain[gpu_of_rank[rank] / topology.gpus_per_domain()].push_back(rank);
   }
   double element_us = 0;  // The bound, were elements one byte each.
   const auto cross = [&](const Ranks& group, const InOut& rate) {
-    if (std::ssize(group) == ranks) return;
+    if (group.empty() || std::ssize(group) == ranks) return;
     const InOut elements = crossing_elements(call, ranks, group);
     for (const int way : {0, 1}) {
       if (elements[way] > 0) element_us = std::max(element_us, elements[way] / rate[way]);
@@ -138,7 +187,38 @@ double lower_bound_us(const Call& call, const Topology& topology, std::span<cons
     cross(group, cuts.around_gpu(gpu));
   }
   for (const auto& [domain, group] : by_domain) cross(group, cuts.around_domain(domain));
+  for (const Devices& branch : branches_of(topology.blueprint())) {
+    for (auto [node, group] : by_node) {
+      std::erase_if(group, [&](int rank) { return !cuts.holds(branch, gpu_of_rank[rank]); });
+      cross(group, cuts.around_part(node, branch));
+    }
+  }
+  // NVLink would go round the spine if a domain had nodes under two leaves.
+  if (by_leaf.size() > 1 && topology.network().nodes_per_leaf % topology.network().nvlink_domain_nodes == 0) {
+    for (const auto& [leaf, group] : by_leaf) cross(group, cuts.around_leaves(leaf));
+  }
   return element_us * size_of(call.type);
+}
+
+// Nodes are alike, so some of the quickest routes start on the first.
+double chain_bound_us(const Chain& chain, const Topology& topology, std::span<const int> gpus) {
+  if (chain.hops == 0) return 0;
+  const auto domain_of = [&](int gpu) { return gpu / topology.gpus_per_domain(); };
+  double any_us = HUGE_VAL;
+  double network_us = HUGE_VAL;
+  std::vector<LinkId> path;
+  for (const int from : gpus) {
+    if (topology.node_of(from) > topology.node_of(gpus[0])) break;
+    for (const int to : gpus) {
+      if (to == from) continue;
+      topology.route(from, to, path);
+      double latency_us = 0;
+      for (const LinkId link : path) latency_us += topology.link(link).latency_us;
+      any_us = std::min(any_us, latency_us);
+      if (domain_of(to) != domain_of(from)) network_us = std::min(network_us, latency_us);
+    }
+  }
+  return chain.hops * any_us + (chain.network_hops > 0 ? chain.network_hops * (network_us - any_us) : 0);
 }
 
 }  // namespace lockstep::timing
