@@ -24,6 +24,8 @@ namespace lockstep::algorithms {
   add(double_tree)                        \
   add(bruck)                              \
   add(pairwise)                           \
+  add(scattered)                          \
+  add(relay)                              \
   add(centralized)                        \
   add(hierarchical)
 // clang-format on

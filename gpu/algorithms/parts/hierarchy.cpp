@@ -72,6 +72,8 @@ InnerCall::InnerCall(const Request& outer, const Phase& which, int ranks)
   reach.latency_us = hop_us(outer.layout, !is_inside);
   layout.inside_node = layout.between_nodes = reach;
   layout.ring_gbs = is_inside ? reach.all_peers_gbs : std::min(reach.all_peers_gbs, reach.one_peer_gbs);
+  // Where only some pairs have NVLink, a node's rings keep to those, and are no slower than the cluster's.
+  if (is_inside && unevenness(outer.layout) > 1) layout.ring_gbs = outer.layout.ring_gbs;
   layout.memory_bandwidth_gbs = outer.layout.memory_bandwidth_gbs;
 }
 

@@ -187,7 +187,19 @@ TEST(CostModel, FollowsSizeAndTopology) {
   EXPECT_THAT(chosen(small, cluster(131072)), AnyOf(HasSubstr("tree"), HasSubstr("recursive_doubling")));
   EXPECT_THAT(chosen({.type = Type::bf16, .count = 1 << 28, .reproducible = true}, cluster(1024)),
               "halving_doubling");
-  EXPECT_EQ(chosen({.collective = Collective::all_to_all, .count = 1}, cluster(1024)), "bruck");
+  EXPECT_EQ(chosen({.count = 1 << 18}, cluster(64, "dgx-1")), "hierarchical");
+}
+
+TEST(CostModel, FollowsTheTopologyInAllToAll) {
+  const Call small{.collective = Collective::all_to_all, .count = 1};
+  const Call large{.collective = Collective::all_to_all, .count = 1 << 20};
+  EXPECT_EQ(chosen(small, cluster(1024)), "scattered");
+  const auto has_few_blocks = [](const Algorithm& it) { return it.name == "scattered" ? "no room" : ""; };
+  EXPECT_EQ(defaults.decide({small, cluster(1024), PeerAccess::messages}, has_few_blocks).algorithm->name,
+            "bruck");
+  EXPECT_EQ(chosen(large, cluster(512)), "scattered");
+  EXPECT_EQ(chosen(large, cluster(8)), "direct");
+  EXPECT_EQ(chosen(large, cluster(8, "dgx-1")), "relay");
 }
 
 TEST(CostModel, EstimatesFromPlansAreNearTheWrittenOnes) {

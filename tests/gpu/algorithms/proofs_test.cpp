@@ -168,6 +168,7 @@ TEST(Proofs, NearAThousandRanks) {
                                              {"double_tree", all_reduce, 1000},
                                              {"bruck", all_gather, 997},
                                              {"bruck", barrier, 1000},
+                                             {"scattered", all_to_all, 300},
                                              {"centralized", all_reduce, 1025},
                                              {"centralized", reduce, 2049},
                                              {"centralized", broadcast, 1025}}) {

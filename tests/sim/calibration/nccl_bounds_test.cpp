@@ -1,4 +1,5 @@
 // The model of NCCL is the yardstick for Lockstep's plans, so its times must be possible ones.
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <numeric>
@@ -85,6 +86,15 @@ TEST(NcclModel, ANamedProtocolStaysWhereItIsSlow) {
   EXPECT_EQ(Predictor(model, scenario).predict(1 << 20).algorithm, "ring/ll128");
   scenario.call.algorithm = "ring/ll";
   EXPECT_EQ(Predictor(model, scenario).predict(1 << 20).algorithm, "ring/ll");
+}
+
+TEST(NcclModel, IsMatchedByOurLargeAllToAll) {
+  constexpr std::uint64_t bytes = 512 << 20;
+  for (const auto& [preset, nodes] : {std::pair{"dgx-h100", 64}, {"dgx-a100", 8}, {"dgx-1", 1}}) {
+    Predictor own(Model::uncalibrated(Topology::preset(preset)),
+                  {Library::lockstep, {nodes, 8}, {all_to_all}});
+    EXPECT_LT(own.predict(bytes).time_us, 1.15 * time_us(preset, {nodes, 8}, all_to_all, bytes)) << preset;
+  }
 }
 
 TEST(LowerBound, CountsPcieSwitchesTheSpineAndHops) {
