@@ -20,7 +20,7 @@ namespace {
 
 using nccl::FailureKind;
 
-std::atomic<int> told = driver::success;
+std::atomic<int> told_code = driver::success;
 std::atomic<bool> library_tells = false;
 
 // Never destroyed. The machine's lock guards it.
@@ -92,7 +92,7 @@ void tell_failure_once(int code) {
 
 void leave_failures_to_library() { library_tells = true; }
 
-void note_told(int code) { told = code; }
+void note_told(int code) { told_code = code; }
 
 void note_refusal(const Failure& not_emulated) {
   const auto held = State::lock();
@@ -110,7 +110,7 @@ void give_verdict() {
   if (failure && failure->code != driver::not_initialized) {  // That is a forked child's.
     const bool is_news = scheduler.failure ? scheduler.is_failure_news : scheduler.findings.record(*failure);
     held.unlock();
-    end_with("", *failure, is_news && told != failure->code);
+    end_with("", *failure, is_news && told_code != failure->code);
   }
   if (scheduler.findings.passed_over == 0) return;
   std::fflush(nullptr);

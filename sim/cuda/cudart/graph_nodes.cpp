@@ -33,7 +33,7 @@ struct AnyParameters {  // cudaGraphNodeParams
 using Maker = std::function<GraphNode(DriverCall&)>;
 using Work = std::function<Maker()>;
 
-Work ready(Maker maker) {
+Work ready(const Maker& maker) {
   return [=] { return maker; };
 }
 

@@ -9,7 +9,7 @@ namespace {
 using emulator::Task;
 
 struct ValueOperation {  // CUstreamBatchMemOpParams
-  enum Kind { wait_32 = 1, write_32, flush, wait_64, write_64, barrier };
+  enum Kind { wait_32 = 1, write_32, flush, wait_64, write_64, memory_barrier };
 
   int kind;
   Address address;
@@ -22,8 +22,8 @@ struct ValueOperation {  // CUstreamBatchMemOpParams
 void enqueue(DriverCall& call, Stream stream, const ValueOperation& operation) {
   using enum ValueOperation::Kind;
   const int kind = operation.kind;
-  if (kind < wait_32 || kind > barrier) reject(invalid_value, "there is no stream operation {}", kind);
-  if (kind == flush || kind == barrier) return;
+  if (kind < wait_32 || kind > memory_barrier) reject(invalid_value, "there is no stream operation {}", kind);
+  if (kind == flush || kind == memory_barrier) return;
   const bool is_wide = kind >= wait_64, waits = kind == wait_32 || kind == wait_64;
   Task task = value_task(
       call, waits ? Task::Kind::wait_value : Task::Kind::write_value, pointer_at(operation.address),

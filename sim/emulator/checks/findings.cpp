@@ -56,8 +56,7 @@ const char* describe(Idiom idiom) {
       "a volatile or relaxed load that sees a fenced flag acquires",
       "a volatile or relaxed store publishes what had finished before its kernel began",
       "a shuffle or a vote follows its lanes' reads, and passes on what they have acquired",
-      "a thread's reads before its flag, and those before its barriers, precede the writes of whoever sees "
-      "it",
+      "a thread's reads before its flag, or before its barriers, precede the writes of whoever sees it",
       "several threads may store one value to one place",
       "a plain store or a copy may set a flag that others poll",
       "a plain load may look at a word just before a compare-and-swap, a minimum or a maximum",

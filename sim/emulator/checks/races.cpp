@@ -158,7 +158,8 @@ void RaceDetector::check_line(Accessor& who, const Record& access, const Place& 
         record->is_overwritten = !record->writes;
       } else {
         const bool is_known = is_known_to_block(*record, who);
-        if (record->strong && !observed) observed = observed_before(access, who, line);
+        if (record->strong && !observed)
+          observed.emplace(static_cast<unsigned __int128>(observed_before(access, who, line)));
         const bool was_seen = record->strong && record->writes && (record->bytes & bytes & ~*observed) == 0;
         if (!is_known && !was_seen) require_order(*record, access, who, place);
         settles = settles && is_known;

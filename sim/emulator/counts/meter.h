@@ -11,7 +11,7 @@ namespace lockstep::emulator {
 
 // The longest chain of transfers between GPUs that something depends on.
 struct Chain {
-  auto operator<=>(const Chain&) const = default;
+  auto operator<=>(const Chain&) const = default;  // NOLINT(modernize-use-nullptr)
   Chain after(std::uint32_t more_hops) const { return {hops + more_hops, fences}; }
   void follow(const Chain& other) { *this = *this < other ? other : *this; }
 

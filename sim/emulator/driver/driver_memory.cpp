@@ -64,7 +64,7 @@ void memory_info(DriverCall& call, std::size_t* free, std::size_t* total) {
 
 template <class T>
 void put(void* target, T value) {
-  std::memcpy(target, &value, sizeof value);
+  std::memcpy(target, &value, sizeof(T));  // NOLINT(bugprone-sizeof-expression): T may be a handle.
 }
 
 void pointer_attributes(DriverCall& call, unsigned count, int* attributes, void** values, Address address) {

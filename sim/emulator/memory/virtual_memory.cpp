@@ -124,9 +124,9 @@ std::shared_ptr<MemoryObject> VirtualMemory::create(const Request& request) try 
 
 std::shared_ptr<MemoryObject> VirtualMemory::open(const MemoryFile::Name& name) try {
   if (const auto known = objects.find(name.inode); known != objects.end()) return known->second;
-  const auto object = name.bytes < description_bytes || name.bytes % alignof(MemoryObject::Description) != 0
-                          ? nullptr
-                          : std::make_shared<MemoryObject>(*this, std::make_unique<MemoryFile>(name));
+  auto object = name.bytes < description_bytes || name.bytes % alignof(MemoryObject::Description) != 0
+                    ? nullptr
+                    : std::make_shared<MemoryObject>(*this, std::make_unique<MemoryFile>(name));
   if (!object || object->description->format != object_format)
     reject(driver::invalid_value, "the descriptor is not one that emulated GPUs exported");
   add(object)->share();
@@ -140,7 +140,7 @@ int VirtualMemory::device_of(const MemoryObject& object) const {
   return seen == visible_.end() ? 0 : static_cast<int>(seen - visible_.begin());
 }
 
-std::shared_ptr<MemoryObject> VirtualMemory::add(std::shared_ptr<MemoryObject> object) {
+std::shared_ptr<MemoryObject> VirtualMemory::add(const std::shared_ptr<MemoryObject>& object) {
   if (!object->is_multicast()) {
     const bool is_on_host = object->description->host_gpu < 0;
     arena.add_virtual({.begin = object->begin,

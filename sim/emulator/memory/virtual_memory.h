@@ -90,7 +90,7 @@ class VirtualMemory {
   std::map<std::byte*, Mapping> mappings;
 
  private:
-  std::shared_ptr<MemoryObject> add(std::shared_ptr<MemoryObject> object);
+  std::shared_ptr<MemoryObject> add(const std::shared_ptr<MemoryObject>& object);
 
   const std::vector<int>& visible_;
 };
