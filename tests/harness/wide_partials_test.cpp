@@ -70,9 +70,11 @@ class WidePartials : public testing::TestWithParam<Backend> {
   }
 
   void expect_on_16_ranks(const std::vector<Known>& reductions) const {
-    for (const SharedAlgorithm& algorithm : options_.algorithms().algorithms())
+    for (const SharedAlgorithm& algorithm : options_.algorithms().algorithms()) {
+      if (std::ranges::none_of(algorithm->collectives, reduces)) continue;
       EXPECT_GE(expect_results({.ranks = 16}, algorithm->name, reductions), reductions.size())
           << algorithm->name;
+    }
     for (const int nodes : {2, 3}) {
       const Case cluster{.ranks = 16, .topology = Topology::preset("dgx-h100", {.nodes = nodes})};
       for (const char* algorithm : {"hierarchical", "hierarchical:tree+bruck"})
