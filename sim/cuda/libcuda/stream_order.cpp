@@ -20,11 +20,12 @@ struct ValueOperation {  // CUstreamBatchMemOpParams
 
 // Each releases or acquires at system scope, so a barrier and a flush add nothing.
 void enqueue(DriverCall& call, Stream stream, const ValueOperation& operation) {
-  using enum ValueOperation::Kind;
+  using Kind = ValueOperation::Kind;
   const int kind = operation.kind;
-  if (kind < wait_32 || kind > memory_barrier) reject(invalid_value, "there is no stream operation {}", kind);
-  if (kind == flush || kind == memory_barrier) return;
-  const bool is_wide = kind >= wait_64, waits = kind == wait_32 || kind == wait_64;
+  if (kind < Kind::wait_32 || kind > Kind::memory_barrier)
+    reject(invalid_value, "there is no stream operation {}", kind);
+  if (kind == Kind::flush || kind == Kind::memory_barrier) return;
+  const bool is_wide = kind >= Kind::wait_64, waits = kind == Kind::wait_32 || kind == Kind::wait_64;
   Task task = value_task(
       call, waits ? Task::Kind::wait_value : Task::Kind::write_value, pointer_at(operation.address),
       is_wide ? operation.value : static_cast<std::uint32_t>(operation.value), is_wide ? 8 : 4);
