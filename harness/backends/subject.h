@@ -30,6 +30,7 @@ bool is_another_library(Subject subject);
 using lockstep::is_emulated;
 bool is_emulated(Subject subject);
 inline bool has_own_machine(Subject subject) { return subject == Subject::emu || subject == Subject::ptx; }
+inline bool runs_emulated_ptx(Subject subject) { return is_emulated(subject) && subject != Subject::emu; }
 
 // Why a subject has no way to run a case, or "".
 std::string why_unsupported(Subject subject, const Case& test_case, const LaunchedJob* launched = nullptr);

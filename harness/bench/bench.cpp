@@ -158,7 +158,7 @@ void Bench::enter(TimedCall& timed, const Expected& expected, const Repetition& 
   if (is_emulated(subject_)) {
     timed.times_us = {is_another_library(subject_) ? std::numeric_limits<double>::quiet_NaN()
                                                    : virtual_time_of(case_, step, launch)->time_us};
-    if (repetition.counts_work && subject_ != Subject::emu && launched_ == nullptr)
+    if (repetition.counts_work && runs_emulated_ptx(subject_) && launched_ == nullptr)
       timed.result.counts = count_work(issue);
   } else if (repetition.round_us > 0) {
     const double once_us = time(issue, {.warmups = 0, .iterations = 2});

@@ -188,9 +188,7 @@ class SideBySide {
       : setup_(setup), launched_(options.launched) {
     std::vector<Subject> subjects = rivals;
     subjects.insert(subjects.begin(), subject);
-    const bool compares_counts = launched_ == nullptr && std::ranges::all_of(subjects, [](Subject it) {
-                                   return is_emulated(it) && it != Subject::emu;
-                                 });
+    const bool compares_counts = launched_ == nullptr && std::ranges::all_of(subjects, runs_emulated_ptx);
     for (std::size_t i = 0; i < subjects.size(); ++i) {
       if (is_emulated(subjects[i]) && !rivals.empty() && !compares_counts) {
         refuse(

@@ -80,11 +80,10 @@ void tell_failure(const char* function, const Failure& failure) {
 
 void tell_failure_once(int code) {
   static std::atomic<bool> is_told = false;
+  if (library_tells) return;
   auto held = State::lock();
   const State* machine = State::default_machine();
-  if (library_tells || machine == nullptr || !machine->scheduler.failure ||
-      machine->scheduler.failure->code != code)
-    return;
+  if (machine == nullptr || !machine->scheduler.failure || machine->scheduler.failure->code != code) return;
   const Failure failure = *machine->scheduler.failure;
   held.unlock();
   if (exits_on_failure() || !is_told.exchange(true)) tell_failure(nullptr, failure);
