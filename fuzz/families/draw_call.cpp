@@ -43,7 +43,8 @@ CallDrawer::CallDrawer(Draw& draw, const Scope& scope, const harness::Case& mach
       ranks_(machine.ranks),
       portable_(portable),
       layout_(harness::layout_of(machine)),
-      access_(machine.job ? access_in_job(*machine.job) : harness::emulated_access(machine)) {}
+      access_(machine.job ? access_in_job(*machine.job) : harness::emulated_access(machine)),
+      has_switch_(harness::has_emulated_switch(machine)) {}
 
 void CallDrawer::draw_signature(Call& call, Collective collective) {
   call = {.collective = collective};
@@ -73,8 +74,8 @@ std::size_t CallDrawer::draw_count(const Call& call, std::size_t most) {
   if (draw_.one_in(4)) return draw_.below(most + 1);
   const std::size_t ranks = ranks_;
   const std::size_t scratch = machine_.settings.scratch_bytes;
-  const std::size_t packet_bytes = scratch / 4 / (64 * ranks + 4) * 16;  // One pass through the packet area.
-  const std::size_t power_of_two = std::size_t{16} << draw_.below(17);   // Packs, lines, sweeps and tiles.
+  const std::size_t packet_bytes = scratch / 4 / (64 * ranks) * 16;     // One pass through the packet area.
+  const std::size_t power_of_two = std::size_t{16} << draw_.below(17);  // Packs, lines, sweeps and tiles.
   const std::size_t bytes = draw_.pick<std::size_t>(
       {16, 128, power_of_two, power_of_two, packet_bytes, scratch * 3 / 4, scratch / 8});
   std::size_t edge = bytes * draw_.pick<std::size_t>({1, 1, 2, 3, ranks, ranks}) / size_of(call.type);
@@ -122,8 +123,9 @@ std::string CallDrawer::draw_algorithm_name(Collective collective) {
   std::vector<const Algorithm*> able;
   for (const SharedAlgorithm& algorithm : scope_.options.algorithms().algorithms()) {
     if (std::count(algorithm->collectives.begin(), algorithm->collectives.end(), collective) == 0) continue;
-    able.insert(able.end(), algorithm->native ? 4 : 1,
-                algorithm.get());  // A kernel is more code than a plan.
+    const bool has_own_code =
+        algorithm->native || algorithm->protocol == Protocol::packets || algorithm->name == "nvls";
+    able.insert(able.end(), has_own_code ? 4 : 1, algorithm.get());
   }
   const Algorithm& algorithm = *draw_.among(able);
   if (!algorithm.with_parameters || draw_.one_in(2)) return algorithm.name;
@@ -136,7 +138,7 @@ bool CallDrawer::applies(const CaseCall& step) const {
   try {
     const SharedAlgorithm algorithm = scope_.options.algorithms().find(step.call.algorithm);
     const Placement placement = step.in_place.values.empty() ? Placement::out_of_place : Placement::any;
-    return obstacle(*algorithm, {step.call, layout_, access_, placement}).empty();
+    return obstacle(*algorithm, {step.call, layout_, access_, placement, false, has_switch_}).empty();
   } catch (const Error&) {
     return false;  // Parameters that the algorithm does not take.
   }
@@ -150,6 +152,7 @@ void CallDrawer::draw_algorithm(CaseCall& step) {
   if (portable_ || step.point_to_point || (listed.empty() && draw_.one_in(machine_.job ? 2 : 5))) return;
   for (int attempt = 0; attempt < 8; ++attempt) {
     algorithm = listed.empty() ? draw_algorithm_name(step.call.collective) : draw_.among(listed);
+    if (listed.empty() && draw_.one_in(3)) algorithm += draw_.one_in(8) ? "/simple" : "/packets";
     if (applies(step)) return;
   }
   algorithm.clear();

@@ -73,6 +73,8 @@ void draw_settings(Draw& draw, harness::Case& drawn) {
   if (draw.one_in(5)) settings.launch = {draw.pick({0, 1, 2, 3, 8}), draw.pick({0, 1, 2, 3, 5})};
   if (draw.one_in(8)) settings.device.threads_per_block = draw.pick({1, 2, 3, 7});
   if (draw.one_in(12)) settings.threads = draw.between(1, std::min(drawn.ranks, 8));
+  if (draw.one_in(12)) settings.max_blocks = draw.pick({1, 2, 3, 16});
+  if (draw.one_in(8)) settings.multicast = draw.one_in(2);
   settings.guards = draw.one_in(2);
 }
 

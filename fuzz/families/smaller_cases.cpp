@@ -100,6 +100,8 @@ class CaseShrinker {
     if (whole_.abort_order.size() > 1) edit([](Case& it) { it.abort_order.pop_back(); });
     if (whole_.delays.size() > 1) edit([](Case& it) { it.delays.pop_back(); });
     edit([](Case& it) { it.settings.own_scratch = false; });
+    edit([](Case& it) { it.settings.max_blocks = 0; });
+    edit([](Case& it) { it.settings.multicast.reset(); });
     edit([](Case& it) { it.settings.scratch_bytes = 0; });
     edit([](Case& it) { it.settings.first_epoch = 0; });
     edit([](Case& it) { it.settings.gpus = 0; });

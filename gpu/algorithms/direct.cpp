@@ -5,9 +5,18 @@
 
 #include "algorithms/parts/built_in.h"
 #include "algorithms/parts/cost.h"
+#include "kernels/limits.h"
 
 namespace lockstep::algorithms {
 namespace {
+
+bool fits_one_step(int ranks) { return 2 * ranks <= kernels::max_step_operands; }
+Index next_ranks(const PlanBuilder& rank) { return (rank.rank() + 1 + Index::counter()) % rank.ranks(); }
+
+// Packets are messages.
+bool works_in_buffers(const Request& request) {
+  return request.access == PeerAccess::buffers && request.protocol == Protocol::simple;
+}
 
 void plan_in_buffers(const Call& call, PlanBuilder& rank, LaneBuilder lane) {
   const int me = rank.rank();
@@ -16,7 +25,9 @@ void plan_in_buffers(const Call& call, PlanBuilder& rank, LaneBuilder lane) {
   switch (regular_form(call.collective)) {
     case Collective::all_reduce:
       rank.split_blocks(n);
-      return lane.finish({on_all(input(me))}, {on_all(output(me))});
+      if (fits_one_step(n)) return lane.finish({on_all(input(me))}, {on_all(output(me))});
+      lane.finish({on_all(input(me))}, {output(me)});
+      return lane.copy(output(me), {output(me).of(next_ranks(rank)).for_each(n - 1)});
     case Collective::reduce:
       rank.split_blocks(n);
       return lane.finish({on_all(input(me))}, {output(me).of(call.root)});
@@ -55,7 +66,9 @@ void plan_by_messages(const Call& call, PlanBuilder& rank, LaneBuilder lane) {
     case Collective::all_reduce:
       rank.split_blocks(n);
       send_blocks();
-      lane.finish(everyone(rank, input(me), sent), everyone(rank, output(me)));
+      lane.finish(everyone(rank, input(me), sent),
+                  fits_one_step(n) ? everyone(rank, output(me)) : Operands{output(me)});
+      if (!fits_one_step(n)) lane.copy(output(me), {to(next_ranks(rank)).for_each(n - 1)});
       return receive_blocks();
     case Collective::reduce:
       if (!is_root) return lane.copy(input(0), {to(call.root).as(sent)});
@@ -94,7 +107,7 @@ void direct_plan(const Request& request, PlanBuilder& rank) {
   if (request.call.collective == Collective::barrier) {
     lane.repeat(n - 1, [&](const Index& i) { lane.signal((me + 1 + i) % n); });
     lane.repeat(n - 1, [&](const Index& i) { lane.wait((me - 1 - i) % n); });
-  } else if (request.access == PeerAccess::buffers) {
+  } else if (works_in_buffers(request)) {
     plan_in_buffers(request.call, rank, lane);
   } else {
     plan_by_messages(request.call, rank, lane);
@@ -121,7 +134,7 @@ Work direct_work(const Request& request) {
   // A block's threads share out the signals.
   if (collective == Collective::barrier)
     return {.far_hops = 1, .messages = request.on_host ? n - 1 : std::ceil((n - 1) / 8)};
-  const bool in_buffers = request.access == PeerAccess::buffers;
+  const bool in_buffers = works_in_buffers(request);
   const bool all_reduces = collective == Collective::all_reduce;
   const bool is_split = all_reduces || (in_buffers && collective == Collective::reduce);
   const double peers = collective == Collective::send_recv ? 1 : n - 1;
@@ -158,7 +171,8 @@ Algorithm direct() {
           .plan = direct_plan,
           .obstacle = direct_obstacle,
           .reference_order = always,
-          .estimate_us = paced(timed(direct_work), direct_plan)};
+          .estimate_us = paced(timed(direct_work), direct_plan),
+          .variants = {"/packets"}};
 }
 
 }  // namespace lockstep::algorithms

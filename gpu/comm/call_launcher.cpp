@@ -94,8 +94,12 @@ PeerAccess CallLauncher::access_for(std::span<Operation* const> operations) cons
 
 Request CallLauncher::request_for(const Call& call) const {
   const bool sees_all = comm_.is_one_launch_set();
-  return {call, comm_.layout, engine_.access(sees_all), sees_all ? Placement::out_of_place : Placement::any,
-          comm_.on_host()};
+  return {call,
+          comm_.layout,
+          engine_.access(sees_all),
+          sees_all ? Placement::out_of_place : Placement::any,
+          comm_.on_host(),
+          engine_.has_switch()};
 }
 
 HostTask* CallLauncher::launch_collective(std::span<Operation* const> by_rank, bool may_wait) {
@@ -112,8 +116,8 @@ HostTask* CallLauncher::launch_collective(std::span<Operation* const> by_rank, b
   const Placement placement =
       !sees_all && call.algorithm.empty() ? Placement::any : common_placement(by_rank);
   const std::optional<RegisteredCall> registered = comm_.regions.find(by_rank);
-  const Request request{call, comm_.layout, registered ? PeerAccess::buffers : access_for(by_rank), placement,
-                        comm_.on_host()};
+  const Request request{call,      comm_.layout,    registered ? PeerAccess::buffers : access_for(by_rank),
+                        placement, comm_.on_host(), engine_.has_switch()};
   const Prepared& prepared = planner_.prepare(request);
   const Type type = working_type(call);
   const std::size_t count = largest_block(call) * size_of(call.type) / size_of(type);

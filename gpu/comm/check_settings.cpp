@@ -57,6 +57,7 @@ Settings checked_settings(std::span<const Device> devices, Settings settings) {
   if (!settings.transport.empty()) parse_transport(settings.transport);
   if (settings.shape.blocks < 0 || settings.shape.threads < 0)
     refuse("shape is negative; give blocks and threads of 0 or more");
+  if (settings.max_blocks < 0) refuse("max_blocks is {}; it must be 0 or more", settings.max_blocks);
   check_timeout(settings.timeout);
   check_scratch(settings, devices.size());
   return settings;

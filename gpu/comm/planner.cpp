@@ -1,5 +1,6 @@
 #include "comm/planner.h"
 
+#include "algorithms/parts/built_in.h"
 #include "executor/lower_own.h"
 #include "plan/widen.h"
 #include "vocabulary/fail.h"
@@ -92,6 +93,8 @@ const Planner::Lowered& Planner::lowered(const Algorithm& algorithm, const Reque
     if (result.verdict) result.verdict->wide_partials = result.verdict->wide_inputs = true;
   }
   Target target = engine_.target();
+  target.sends_packets = algorithm.protocol == Protocol::packets && !request.on_host;
+  target.adds_in_switch = target.multicasts && algorithms::suits_switch_sum(call);
   target.wide_ratio = wide_ratio(call);
   target.extent_per_block = has_counts(call.collective);
   const auto plan_of = [&](int rank) {
@@ -114,6 +117,7 @@ std::string Planner::try_algorithm(const Algorithm& algorithm, const Request& re
   if (!is_native || !algorithm.proved) {
     const Lowered& plan = lowered(algorithm, request);
     prepared.code = plan.code;
+    prepared.exact = prepared.exact && !plan.code.program->adds_in_switch;
     if (plan.verdict) {
       if (std::string why = verdict_obstacle(*plan.verdict, request, *plan.code.program); !why.empty())
         return why;

@@ -12,6 +12,7 @@ namespace {
 struct Regrouper {
   int rank;
   std::stop_token stop;
+  std::optional<int> max_blocks;
   std::int64_t color = 0;
   int key = 0;
   std::vector<int> kept;
@@ -45,6 +46,10 @@ struct Child {
       if (parent.is_local(rank)) devices.push_back(parent.devices[rank]);
     }
     Settings settings = inherited(parent);
+    for (const Regrouper* own : regroupers) {
+      if (own->max_blocks && std::ranges::count(members, own->rank) > 0)
+        settings.max_blocks = *own->max_blocks;
+    }
     if (parent.settings.layout) settings.layout = parent.settings.layout->subset(members);
     comm = CommState::begin(parent.runtime, parent.group->job, id, holders, devices, settings);
     // Until the child's first all-gather, only the parent can tell of a process that will never make it.
@@ -237,16 +242,17 @@ class Shrinking {
 
 }  // namespace
 
-std::optional<Communicator> Communicator::split(std::int64_t color, int key) const {
+std::optional<Communicator> Communicator::split(std::int64_t color, int key,
+                                                std::optional<int> max_blocks) const {
   CommState& parent = state();
-  Regrouper own{rank_, parent.next_abort_of(rank_), color, key};
+  Regrouper own{rank_, parent.next_abort_of(rank_), max_blocks, color, key};
   check();
   parent.meet("split", rank_, own, [&](Regroupers all) { split_for_process(parent, all); });
   if (!own.child) return std::nullopt;
   return Communicator(std::move(own.child), own.rank_in_child);
 }
 
-Communicator Communicator::shrink(std::span<const int> left_out) const {
+Communicator Communicator::shrink(std::span<const int> left_out, std::optional<int> max_blocks) const {
   CommState& parent = state();
   const std::set<int> dropped(left_out.begin(), left_out.end());
   for (const int rank : dropped) {
@@ -254,7 +260,7 @@ Communicator Communicator::shrink(std::span<const int> left_out) const {
       refuse("rank {}: left_out has {}; ranks are from 0 to {}", rank_, rank, size() - 1);
     if (rank == rank_) refuse("rank {}: left_out has this rank; those left out don't call shrink", rank_);
   }
-  Regrouper own{rank_, parent.next_abort_of(rank_)};
+  Regrouper own{rank_, parent.next_abort_of(rank_), max_blocks};
   std::vector<int> kept_here;
   for (int rank = 0; rank < size(); ++rank) {
     if (dropped.contains(rank)) continue;

@@ -8,30 +8,83 @@
 
 namespace lockstep {
 
+// Inside another scope, what is current is known without asking.
 Gpu::Current::Current(const Gpu& gpu) : gpu_(gpu), outer_(thread_context().entered_context) {
-  if (outer_ == gpu.context_) return;
-  gpu.check(gpu.api.push_context(gpu.context_), "entering its context");
+  driver::Context found = nullptr;
+  if (outer_ == nullptr) gpu.check(gpu.api.current_context(&found), "asking for the current context");
+  thread_context().entered_context = outer_ != nullptr ? outer_ : found;
+  try {
+    move_to(gpu);
+  } catch (const Error&) {
+    thread_context().entered_context = outer_;
+    throw;
+  }
+}
+
+void Gpu::Current::move_to(const Gpu& gpu) {
+  if (thread_context().entered_context == gpu.context_) return;
+  gpu.check((has_pushed_ ? gpu.api.set_context : gpu.api.push_context)(gpu.context_), "entering its context");
+  has_pushed_ = true;
   thread_context().entered_context = gpu.context_;
 }
 
 Gpu::Current::~Current() {
-  if (outer_ == gpu_.context_) return;
   driver::Context popped = nullptr;
-  gpu_.api.pop_context(&popped);
+  if (has_pushed_) gpu_.api.pop_context(&popped);
   thread_context().entered_context = outer_;
 }
+
+// Whoever lets go of it last must have its context current.
+struct Gpu::Module {
+  ~Module() {
+    if (handle != nullptr) api.unload_module(handle);
+  }
+
+  const driver::Table& api;
+  driver::Module handle = nullptr;
+};
 
 Gpu::Gpu(const driver::Table& table, int index) : api(table), index_(index) {
   check(api.device_get(&device_, index), "opening it");
   multiprocessors_ = attribute(driver::attribute_multiprocessors);
+  has_sync_domains_ = attribute(driver::attribute_capability_major) >= 9;
   check(api.retain_context(&context_, device_), "retaining its primary context");
 }
 
 Gpu::~Gpu() {
-  const bool is_alive = quietly([&] {
-    for (const auto& [image, module] : modules_) api.unload_module(module);
-  });
-  if (is_alive) api.release_context(device_);
+  if (quietly([&] { modules_.clear(); })) {
+    api.release_context(device_);
+    return;
+  }
+  for (const auto& [image, module] : modules_) module->handle = nullptr;
+}
+
+// The library's own module is loaded once for each context. A reset of the GPU gives its context a new id.
+std::shared_ptr<Gpu::Module> Gpu::load(const void* image) const {
+  const auto load_anew = [&] {
+    std::shared_ptr<Module> module(new Module{api});
+    check(api.load_module(&module->handle, image), "loading kernels");
+    return module;
+  };
+  if (image != embedded_kernels()) return load_anew();
+  struct Shared {
+    net::Mutex mutex;
+    std::weak_ptr<Module> module;
+  };
+  struct Directory {
+    net::Mutex mutex;
+    std::map<std::pair<const driver::Table*, driver::Wide>, Shared> by_context;
+  };
+  driver::Wide id = 0;
+  check(api.context_id(context_, &id), "identifying its context");
+  auto& directory = net::process_local<Directory>();
+  std::unique_lock listing(directory.mutex);
+  Shared& shared = directory.by_context[{&api, id}];
+  listing.unlock();
+  const std::lock_guard loading(shared.mutex);
+  std::shared_ptr<Module> module = shared.module.lock();
+  if (!module) shared.module = module = load_anew();
+  return module;
 }
 
 void Gpu::throw_failure(int result, const char* action) const {
@@ -81,14 +134,10 @@ const Kernel& Gpu::kernel(const std::string& name, const void* image) {
   if (image == nullptr) image = embedded_kernels();
   if (const auto known = kernels_.find({image, name}); known != kernels_.end()) return known->second;
   const Current current(*this);
-  if (!modules_.contains(image)) {
-    driver::Module module = nullptr;
-    check(api.load_module(&module, image), "loading kernels");
-    modules_[image] = module;
-  }
+  if (!modules_.contains(image)) modules_.emplace(image, load(image));
   Kernel kernel{};
   int blocks = 0;
-  check(api.get_function(&kernel.function, modules_[image], name.c_str()),
+  check(api.get_function(&kernel.function, modules_[image]->handle, name.c_str()),
         ("finding the kernel " + name).c_str());
   check(api.best_block_size(&blocks, &kernel.best_threads, kernel.function, nullptr, 0,
                             kernels::max_block_threads),
@@ -110,6 +159,12 @@ int Gpu::resident_blocks(const Kernel& kernel, int threads, std::size_t shared_b
 
 void Gpu::launch(const Kernel& kernel, const Grid& grid, const void* parameters, StreamHandle stream) const {
   void* list[] = {const_cast<void*>(parameters)};
+  if (grid.is_remote && !grid.cooperative && has_sync_domains_) {
+    const driver::LaunchAttribute domain{driver::launch_sync_domain, {{driver::sync_domain_remote}}};
+    const driver::LaunchConfiguration how{
+        {grid.blocks, 1, 1}, {grid.threads, 1, 1}, grid.shared_bytes, stream, &domain, 1};
+    return check(api.launch_with(&how, kernel.function, list, nullptr), "launching a kernel");
+  }
   check(grid.cooperative ? api.launch_cooperative(kernel.function, grid.blocks, 1, 1, grid.threads, 1, 1,
                                                   grid.shared_bytes, stream, list)
                          : api.launch(kernel.function, grid.blocks, 1, 1, grid.threads, 1, 1,

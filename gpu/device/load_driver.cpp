@@ -19,7 +19,8 @@ void* open_library(const std::string& path, std::string_view what) {
 template <class Function>
 void find_symbol(void* library, const char* symbol, Function*& function) {
   function = reinterpret_cast<Function*>(dlsym(library, symbol));
-  if (function == nullptr) fail(ErrorCode::unavailable, "{}", dlerror());
+  if (function == nullptr && !std::string_view(symbol).starts_with("cuMulticast"))
+    fail(ErrorCode::unavailable, "{}", dlerror());
 }
 
 void initialize(const driver::Table& table) {

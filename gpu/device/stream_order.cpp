@@ -21,6 +21,12 @@ LaunchStreams::LaunchStreams(const Gpu& gpu, std::span<const RankStream> ranks) 
     }
     if (std::ranges::count(streams, given.stream) == 0) streams.push_back(given.stream);
   }
+  // A default stream's handle stands for that of the current context.
+  std::optional<Gpu::Current> current;
+  if (std::ranges::any_of(streams, [](StreamHandle it) {
+        return reinterpret_cast<std::uintptr_t>(it) <= driver::per_thread_stream;
+      }))
+    current.emplace(gpu);
   capture = gpu.capture_id(lead());
   for (StreamHandle stream : std::span(streams).subspan(1)) {
     if (gpu.capture_id(stream) == capture) continue;
@@ -59,7 +65,9 @@ Event* StreamOrder::captured_done(std::uint64_t capture) {
 }
 
 // Calls share scratch and counters, so they take turns whatever their streams. A graph's first call waits for
-// all that was launched before the graph, and its others for the call before them.
+// all that was launched before the graph, and its others for the call before them. Even the last call's
+// stream handle must wait: the driver gives a destroyed stream's to a new one while its work is still
+// running.
 void StreamOrder::take_turn(const LaunchStreams& on) {
   if (on.capture == 0) return done_.hold(on.lead());
   if (const Event* earlier = captured_done(on.capture)) return earlier->hold(on.lead());

@@ -17,7 +17,7 @@ struct RankStream {
   net::ThreadId thread;
 };
 
-// The streams of some ranks on one GPU. The launch goes on the first. Needs the GPU's context to be current.
+// The streams of some ranks on one GPU. The launch goes on the first. Needs some context to be current.
 struct LaunchStreams {
   LaunchStreams(const Gpu& gpu, std::span<const RankStream> ranks);  // An Error if they can't share a launch.
   LaunchStreams(const Gpu& gpu, StreamHandle stream) : streams{stream}, capture(gpu.capture_id(stream)) {}

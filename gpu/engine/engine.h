@@ -97,6 +97,7 @@ class Engine {
   const std::vector<int>& ranks() const { return comm.group->launch_sets[launch_set_]; }
   virtual Target target() const = 0;
   virtual PeerAccess access(bool buffers_reach_peers) const = 0;
+  virtual bool has_switch() const { return false; }
   virtual bool uses_mapped_buffers() const { return access(true) == PeerAccess::buffers; }
 
   // Refuses buffers and streams that the rank can't use, and sets reaches_peers.

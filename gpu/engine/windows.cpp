@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "executor/tiling.h"
+#include "kernels/program.h"
 #include "lockstep/gpu.h"
 
 namespace lockstep {
@@ -21,7 +22,18 @@ ChannelSizes choose_channel_sizes(const ScratchSizes& sizes, const CommContext& 
   const std::size_t slices = comm.on_host() ? 1 : std::clamp<std::size_t>(step_bytes / (32 << 10), 2, 8);
   const std::size_t piece_bytes =
       std::clamp<std::size_t>(step_bytes / slices / 16 * 16, 64, (512 << 10) / (is_buffered ? 1 : 2));
-  return {static_cast<std::uint32_t>(slices), {depth, static_cast<std::uint32_t>(piece_bytes)}};
+  const std::size_t packet_bytes = comm.on_host() ? 0 : std::min<std::size_t>(piece_bytes, 64 << 10);
+  return {static_cast<std::uint32_t>(slices),
+          {depth, static_cast<std::uint32_t>(piece_bytes), static_cast<std::uint32_t>(packet_bytes)}};
+}
+
+constexpr std::size_t epoch_offset = 16;  // From the tickets.
+
+// They may use the packet area in any way, so plans then get an inbox apart from it.
+bool has_users_kernels(const CommContext& comm) {
+  return !comm.on_host() &&
+         std::ranges::any_of(comm.settings.algorithms.algorithms(),
+                             [](const SharedAlgorithm& it) { return it->native && it->name != "two_shot"; });
 }
 
 template <class T>
@@ -47,9 +59,15 @@ Windows::Windows(CommContext& comm, const ScratchSizes& sizes, std::size_t spare
               .channel_flags = take(channel_flag_bytes),
               .counts = take(2 * flag_bytes),
               .channel_counts = take(channel_flag_bytes),
-              .tickets = take(3 * sizeof(std::uint32_t)),
+              .permits = take(2 * sizeof(std::uint32_t) * kernels::permit_row(comm.ranks())),
+              .tickets = take(epoch_offset + sizeof(std::uint64_t)),
               .fifo = take(has_proxy_ ? sizeof(kernels::CollectiveFifo) : 0),
               .spare = take(spare_bytes),
+              .channel_inbox = take(comm.on_host() ? 0
+                                                   : channel_rows * channels_.ring.depth *
+                                                         (sizeof(kernels::Label) +
+                                                          std::size_t{2} * channels_.ring.packet_bytes)),
+              .inbox = take(has_users_kernels(comm) ? sizes.packet_bytes : 0),
               .scratch = take(sizes.plan_bytes + sizes.packet_bytes),
               .slots = channel_rows > 0 ? take(slot_row * channel_rows * (has_proxy_ ? 2 : 1)) : used,
               .end = used};
@@ -120,6 +138,7 @@ Windows::Handle Windows::allocate(int rank) {
     set_counters(device, own.near.data(), std::min(own.near.size(), offsets_.slots), stream);
     if (!given.empty()) set_counters(device, given.data(), sizes_.plan_bytes + sizes_.packet_bytes, stream);
     device.fill(own.near.data() + offsets_.tickets, std::byte{0}, offsets_.fifo - offsets_.tickets, stream);
+    set_counters(device, own.near.data() + offsets_.tickets + epoch_offset + 4, 4, stream);
     stream.synchronize();
     if (!comm_.routes.all_near) own.far = make(device, offsets_.end, SharedMemory::Where::host);
   }
@@ -161,13 +180,18 @@ void Windows::add_view(const Device& device) {
           .counts = at_offset<std::uint32_t>(near, counts),
           .domain = comm_.routes.domain[rank],
           .fifo = at_offset<kernels::CollectiveFifo>(far, offsets_.fifo),
-          .tickets = at_offset<std::uint32_t>(near, offsets_.tickets)};
+          .tickets = at_offset<std::uint32_t>(near, offsets_.tickets),
+          .inbox = offsets_.inbox < offsets_.scratch ? at_offset<std::byte>(near, offsets_.inbox)
+                                                     : at_offset<std::byte>(near_scratch, sizes_.plan_bytes),
+          .permits = at_offset<std::uint32_t>(near, offsets_.permits),
+          .epoch = at_offset<std::uint64_t>(near, offsets_.tickets + epoch_offset)};
     };
     std::byte* scratch = comm_.settings.scratch.empty() ? at_offset<std::byte>(near, offsets_.scratch)
                                                         : comm_.settings.scratch[rank].data();
     view.collectives.push_back(memory(scratch, offsets_.scratch, offsets_.flags, offsets_.counts));
     view.channels.push_back(memory(at_offset<std::byte>(near, offsets_.slots), offsets_.slots,
                                    offsets_.channel_flags, offsets_.channel_counts));
+    view.channels.back().inbox = at_offset<std::byte>(near, offsets_.channel_inbox);
     view.spare.push_back(at_offset<std::byte>(near, offsets_.spare));
   }
 }

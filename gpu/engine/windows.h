@@ -53,7 +53,8 @@ class Windows {
  private:
   // Byte offsets. A rank's near and far windows have the same.
   struct Offsets {
-    std::size_t flags, channel_flags, counts, channel_counts, tickets, fifo, spare, scratch, slots, end;
+    std::size_t flags, channel_flags, counts, channel_counts, permits, tickets, fifo, spare, channel_inbox,
+        inbox, scratch, slots, end;
   };
   struct Own {
     SharedMemory near, far;

@@ -64,7 +64,7 @@ void HostRun::move(const LaneState& lane, const ProgramStep& step, Worker& worke
     for (std::uint32_t i = 0; i < step.sources + step.destinations; ++i) {
       const ProgramOperand operand = lane.program.operand(step.first_operand + i);
       Endpoint& endpoint =
-          worker.endpoints.emplace_back(locate(arguments_, lane.program.header, operand, lane.round, part));
+          worker.endpoints.emplace_back(locate(arguments_, lane.program.header(), operand, lane.round, part));
       if (!endpoint.is_input) continue;
       const Extent& input = extents_[operand.owner];
       endpoint.scalar_bits = input.scalar_bits;

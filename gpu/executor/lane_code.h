@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "executor/tiling.h"
 #include "kernels/program.h"
 
 namespace lockstep {
@@ -30,13 +31,28 @@ class LaneCode {
   // the two are never due in one round. A move never joins earlier waits: it reads a peer's premul_sum scalar
   // before the barrier that follows them.
   void move(kernels::ProgramStep shape, std::span<const kernels::ProgramOperand> operands,
-            std::span<const kernels::ProgramSync> waits) {
+            std::span<const kernels::ProgramSync> waits, std::span<const kernels::ProgramSync> signals) {
     shape.first_sync = syncs_.size();
     shape.first_operand = operands_.size();
     shape.waits = waits.size();
+    shape.signals = signals.size();
     steps_.push_back(shape);
     syncs_.insert(syncs_.end(), waits.begin(), waits.end());
+    syncs_.insert(syncs_.end(), signals.begin(), signals.end());
     operands_.insert(operands_.end(), operands.begin(), operands.end());
+  }
+
+  // Lets the last move run beside the one before.
+  void join_last_two() {
+    const kernels::ProgramStep last = steps_.back();
+    steps_.pop_back();
+    kernels::ProgramStep& joint = steps_.back();
+    const auto waits = syncs_.begin() + last.first_sync;
+    std::rotate(waits - joint.signals, waits, waits + last.waits);
+    joint.waits += last.waits;
+    joint.signals += last.signals;
+    joint.forwards = joint.forwards || last.forwards;
+    ++joint.moves;
   }
 
   void append(const LaneCode& other) {
@@ -55,10 +71,11 @@ class LaneCode {
     std::vector<kernels::ProgramLane> table;
     for (const LaneCode& lane : lanes) {
       table.push_back({lane.rank, static_cast<std::uint32_t>(all.steps_.size()),
-                       static_cast<std::uint32_t>(lane.steps_.size()),
+                       static_cast<std::uint32_t>(lane.steps_.size()), lane.rank_lanes,
                        std::ranges::any_of(lane.syncs_, &kernels::ProgramSync::forwarded)});
       all.append(lane);
     }
+    for (kernels::ProgramStep& step : all.steps_) step.when = all.when_needed(step);
     std::vector<std::byte> bytes;
     append_table(bytes, std::vector{header});
     header.lanes = append_table(bytes, table);
@@ -66,10 +83,12 @@ class LaneCode {
     header.syncs = append_table(bytes, all.syncs_);
     header.operands = append_table(bytes, all.operands_);
     std::memcpy(bytes.data(), &header, sizeof header);
+    bytes.resize(round_up(bytes.size(), kernels::program_alignment));
     return bytes;
   }
 
   int rank = 0;
+  std::uint32_t rank_lanes = 0;
 
  private:
   // Returns the offset. Every table starts and ends on a pack, the unit that programs are staged in.
@@ -84,7 +103,16 @@ class LaneCode {
   void start_step() {
     steps_.push_back({.first_sync = static_cast<std::uint32_t>(syncs_.size()),
                       .first_operand = static_cast<std::uint32_t>(operands_.size()),
+                      .moves = 1,
                       .width = 1});
+  }
+
+  kernels::When when_needed(const kernels::ProgramStep& step) const {
+    const auto syncs = std::span(syncs_).subspan(step.first_sync, step.waits + step.signals);
+    const bool is_uniform =
+        step.sources == 0 &&
+        std::ranges::count(syncs, syncs[0].when, &kernels::ProgramSync::when) == std::ssize(syncs);
+    return is_uniform ? syncs[0].when : kernels::When::within_margins;
   }
 
   // Different threads take a step's syncs, so a step may not use one semaphore twice.

@@ -42,6 +42,14 @@ struct Program {
   std::uint32_t most_lanes = 0;  // Of any rank.
   std::uint32_t most_sources = 0;
   std::uint32_t most_operands = 0;
+  std::uint32_t most_moves = 1;  // In a step of the parts that were lowered.
+
+  std::uint64_t slot_units = 0;    // What any rank needs of its inbox, or else of the switch's memory.
+  std::uint64_t packet_units = 0;  // The most that a rank sends, or receives, in a round.
+  std::uint32_t laps = 0;          // See ProgramHeader.
+  bool uses_switch = false;
+  bool adds_in_switch = false;
+  bool touches_peer_buffers = false;
 };
 
 struct Target {
@@ -50,6 +58,11 @@ struct Target {
   std::function<bool(int from, int to)> forwards = {};  // Whether only a proxy joins them. Default: never.
   int wide_ratio = 1;                                   // Wide size over element size.
   bool extent_per_block = false;                        // For blocks of unequal length, or not side by side.
+  bool joins_copies = false;                            // Whether a step may have several moves.
+  // The next three need ranks that all reach each other. Packets leave the switch unused.
+  bool sends_packets = false;
+  bool multicasts = false;
+  bool adds_in_switch = false;
 };
 
 // The plans must be right (see verify.h), in rank order. Ranks that take no part may be left out. If `only`

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "kernels/limits.h"
 #include "kernels/program.h"
 #include "plan/unroll.h"
 #include "vocabulary/fail.h"
@@ -23,12 +24,14 @@ struct Footprint {
   std::uint32_t lanes = 0;
   std::uint32_t sources = 0;
   std::uint32_t operands = 0;
-  std::size_t bytes = sizeof(kernels::ProgramHeader) + 64;  // With room for padding.
+  std::size_t bytes =
+      sizeof(kernels::ProgramHeader) + 64 + kernels::program_alignment;  // With room for padding.
 };
 
 Footprint::Footprint(const Plan& plan, const Target& target)
     : scratch_units(plan.scratch_chunks + plan.wide_scratch_chunks * target.wide_ratio),
-      lanes(std::max<std::size_t>(plan.lanes.size(), 1)) {
+      lanes(std::max<std::size_t>(plan.lanes.size(), 1)),
+      operands(target.joins_copies ? 2 * kernels::max_step_moves : 0) {
   using End = std::tuple<int, std::int64_t, bool>;  // The peer, the channel, and whether this rank sends.
   std::map<End, std::uint64_t> slot_units;
   std::set<End> signals;
@@ -144,6 +147,7 @@ Program lower_own(const std::function<Plan(int rank)>& plan_of, std::span<const 
   program.parts = std::move(lowered.parts);
   program.extents = std::move(lowered.extents);
   program.pieces = lowered.pieces;
+  program.most_moves = lowered.most_moves;
   return program;
 }
 

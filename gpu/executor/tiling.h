@@ -14,7 +14,8 @@ struct TilingRequest {
   bool even_pieces;  // The pieces divide the count, and must not be rounded to packs.
   std::uint64_t scratch_bytes;
   std::uint32_t most_slices;
-  std::uint64_t sweep_bytes;  // What a block's threads move in one pass.
+  std::uint64_t sweep_bytes;     // What a block's threads move in one pass.
+  std::uint64_t slot_bytes = 0;  // Of the inbox, or of the switch's memory: see Program::slot_units.
 };
 
 struct SlicedTiling {
@@ -23,6 +24,11 @@ struct SlicedTiling {
 };
 
 std::uint64_t least_scratch_bytes(const Program& program);
+std::uint64_t least_slot_bytes(const Program& program);
+
+// What a call takes of each GPU unless it is told otherwise, for `bytes` in its longer buffer. Few blocks
+// fill the links of a node, and leave the rest to the program's own kernels.
+int usual_blocks_across_gpus(std::uint64_t bytes, bool is_one_node);
 
 SlicedTiling choose_tiling(const Program& program, const TilingRequest& request);
 

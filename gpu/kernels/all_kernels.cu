@@ -4,7 +4,6 @@
 #include "kernels/execute.cu"
 #include "kernels/group.cu"
 #include "kernels/halo.cu"
-#include "kernels/one_shot.cu"
 #include "kernels/symmetric.cu"
 #include "kernels/two_shot.cu"
 #include "kernels/utility.cu"

@@ -4,6 +4,10 @@
 //
 // A window holds the incoming slots by [sender][slice][depth], and then, for senders that need a proxy, the
 // outgoing ones by [receiver][slice][depth]. Arguments::memory lists the windows, and ::slices the channels.
+//
+// Between GPUs that reach each other, a pair's first channel also has slots for packets, in the inbox, by
+// [sender][depth]. A message that fits one goes there, with no fence. That channel's labels are always
+// packets, and stand in for its signals to the receiver.
 #pragma once
 
 #include "lockstep/kernels/arguments.h"
@@ -14,6 +18,7 @@ namespace lockstep::kernels {
 struct SlotRing {
   std::uint32_t depth;
   std::uint32_t piece_bytes;
+  std::uint32_t packet_bytes = 0;  // The longest message that goes as packets.
 };
 
 // Opens every slot, so that the receiver sees whether it was sent what it expects.
@@ -72,6 +77,17 @@ class ChannelEnd {
     return slot_in(work.peer, work.rank, count);
   }
 
+  LOCKSTEP_DEVICE bool has_packets() const {
+    return slice == 0 && work.path == Path::near && ring_.packet_bytes > 0;
+  }
+
+  // The label's two packets, and then two rows of the message's.
+  LOCKSTEP_DEVICE std::byte* packet_slot(std::uint32_t count) const {
+    const std::uint64_t sender = work.sends ? work.rank : work.peer;
+    return arguments_.memory[work.sends ? work.peer : work.rank].inbox +
+           (sender * ring_.depth + (count & (ring_.depth - 1))) * (sizeof(Label) + 2 * ring_.packet_bytes);
+  }
+
   // Moves the cursor to this channel's first piece at or after it. An empty message has one piece.
   LOCKSTEP_DEVICE Cursor settled(Cursor cursor, const P2pMessage* messages) const {
     while (!done(cursor) && cursor.piece > 0 && offset(cursor) >= message(cursor, messages).bytes)
@@ -115,6 +131,7 @@ struct ExchangeParameters {
 
   Arguments arguments;
   std::uint32_t work_items;
+  std::uint32_t used_slices;  // Of each one's channels: the longest message has no piece for the others.
   SlotRing ring;
   bool is_synchronous;            // Sends end only once they have been received.
   const std::byte* staged_table;  // The work items, then the messages. Null if they fit below.

@@ -1,7 +1,7 @@
 // Sends and receives over standing channels (channels.h). A block serves any number of channels, always one
 // that is ready, so a grid of any size will do, as long as it is resident together.
 #include "kernels/channels.h"
-#include "kernels/move.h"
+#include "kernels/packets.h"
 #include "kernels/proxy_post.h"
 
 namespace lockstep::kernels {
@@ -11,12 +11,12 @@ class Exchanger {
   LOCKSTEP_DEVICE explicit Exchanger(const ExchangeParameters& parameters)
       : arguments_(parameters.arguments),
         ring_(parameters.ring),
+        used_slices_(parameters.used_slices),
         is_synchronous_(parameters.is_synchronous),
         work_items_(reinterpret_cast<const P2pWork*>(
             parameters.staged_table != nullptr ? parameters.staged_table : parameters.inline_table)),
         messages_(reinterpret_cast<const P2pMessage*>(work_items_ + parameters.work_items)),
-        channels_((parameters.work_items * arguments_.slices + block_count() - 1 - block_index()) /
-                  block_count()),
+        channels_((parameters.work_items * used_slices_ + block_count() - 1 - block_index()) / block_count()),
         turn_(*static_cast<ExchangeTurn*>(shared_memory())),
         cursors_(reinterpret_cast<Cursor*>(&turn_ + 1)) {}
 
@@ -41,9 +41,8 @@ class Exchanger {
       barrier();
       const ExchangeTurn turn = turn_;
       if (turn.channel < 0) break;
-      copy(turn);
-      barrier();
-      if (leads) going = pass_on(turn);
+      const bool has_failed = barrier_any(!copy(turn));
+      if (leads) going = !has_failed && pass_on(turn);
     }
     if (leads && is_synchronous_) await_receives();
     for (std::uint32_t i = 0; i < channels_; ++i) {
@@ -54,7 +53,7 @@ class Exchanger {
  private:
   LOCKSTEP_DEVICE ChannelEnd channel(std::uint32_t index) const {
     const std::uint32_t number = index * block_count() + block_index();
-    return {arguments_, work_items_[number / arguments_.slices], number % arguments_.slices, ring_};
+    return {arguments_, work_items_[number / used_slices_], number % used_slices_, ring_};
   }
 
   LOCKSTEP_DEVICE static Semaphore semaphore(const ChannelEnd& end, std::uint32_t index) {
@@ -72,13 +71,8 @@ class Exchanger {
         last_ = (last_ + 1) % channels_;
         const ChannelEnd end = channel(last_);
         if (end.done(cursors_[last_])) continue;
-        const int rank = end.work.rank;
-        const int peer = end.work.peer;
         const std::uint32_t count = load(signal_count(arguments_, semaphore(end, end.outgoing())));
-        const std::uint32_t* flag = flag_of(arguments_, rank, peer, semaphore(end, end.incoming()));
-        if (!has_reached(load_acquire(flag, scope_between(arguments_, rank, peer)), end.wanted(count)))
-          continue;
-        if (label(end, count)) return {static_cast<std::int32_t>(last_), count};
+        if (is_ready(end, count)) return {static_cast<std::int32_t>(last_), count};
       }
     } while (spin.again());
     for (std::uint32_t i = 0; i < channels_; ++i) note_giving_up(arguments_, channel(i).work.rank);
@@ -100,16 +94,45 @@ class Exchanger {
     }
   }
 
-  // A sender writes the slot's label, and a receiver checks it.
-  LOCKSTEP_DEVICE bool label(const ChannelEnd& end, std::uint32_t count) const {
+  LOCKSTEP_DEVICE bool goes_as_packets(const ChannelEnd& end, const P2pMessage& message) const {
+    return end.has_packets() && message.bytes <= ring_.packet_bytes;
+  }
+
+  // If so, a sender has written the slot's label, unless that is its signal, and a receiver has checked it.
+  LOCKSTEP_DEVICE bool is_ready(const ChannelEnd& end, std::uint32_t count) const {
     const P2pMessage& message = end.message(cursors_[last_], messages_);
-    auto* slot = reinterpret_cast<Label*>(end.slot(count));
-    if (end.work.sends) {
-      store(&slot->bytes, message.bytes);
-      store(&slot->type, message.type);
-      return true;
+    const Scope scope = scope_between(arguments_, end.work.rank, end.work.peer);
+    if (end.has_packets() && !end.work.sends) {
+      const auto* packets = reinterpret_cast<const std::uint64_t*>(end.packet_slot(count));
+      const std::uint64_t low = load_relaxed(packets, Scope::system),
+                          high = load_relaxed(packets + 1, Scope::system);
+      if (low >> 32 != count + 1 || high >> 32 != count + 1) return false;
+      if (!goes_as_packets(end, message)) fence(scope);
+      const std::uint64_t both = high << 32 | (low & UINT32_MAX);
+      return is_expected(end, {both >> 8, both & 0xff}, message);
     }
-    const Label sent{load(&slot->bytes), load(&slot->type)};
+    const std::uint32_t* flag =
+        flag_of(arguments_, end.work.rank, end.work.peer, semaphore(end, end.incoming()));
+    if (!has_reached(load_acquire(flag, scope), end.wanted(count))) return false;
+    auto* slot = reinterpret_cast<Label*>(end.slot(count));
+    if (!end.work.sends) return is_expected(end, {load(&slot->bytes), load(&slot->type)}, message);
+    if (goes_as_packets(end, message)) send_label(end, count, message);
+    if (end.has_packets()) return true;
+    store(&slot->bytes, message.bytes);
+    store(&slot->type, message.type);
+    return true;
+  }
+
+  LOCKSTEP_DEVICE void send_label(const ChannelEnd& end, std::uint32_t count,
+                                  const P2pMessage& message) const {
+    auto* packets = reinterpret_cast<std::uint64_t*>(end.packet_slot(count));
+    const std::uint64_t flag = std::uint64_t{count + 1} << 32, both = message.bytes << 8 | message.type;
+    store_relaxed(packets, flag | (both & UINT32_MAX), Scope::system);
+    store_relaxed(packets + 1, flag | both >> 32, Scope::system);
+  }
+
+  LOCKSTEP_DEVICE bool is_expected(const ChannelEnd& end, const Label& sent,
+                                   const P2pMessage& message) const {
     if (sent.bytes == message.bytes && sent.type == message.type) return true;
     if (end.slice == 0) report(end.work, sent, message);  // Every message has a piece on that channel.
     return false;
@@ -126,21 +149,59 @@ class Exchanger {
     store_release(&arguments_.status->aborted, 1, Scope::system);
   }
 
-  LOCKSTEP_DEVICE void copy(const ExchangeTurn& turn) const {
+  // False if the rank has to give up.
+  LOCKSTEP_DEVICE bool copy(const ExchangeTurn& turn) const {
     const ChannelEnd end = channel(turn.channel);
     const Cursor cursor{cursors_[turn.channel].piece, cursors_[turn.channel].message};
     const P2pMessage& message = end.message(cursor, messages_);
     std::byte* own = message.address + end.offset(cursor);
+    if (goes_as_packets(end, message)) return copy_as_packets(end, turn.count, message);
     std::byte* slot = end.slot(turn.count) + sizeof(Label);
     const Endpoint endpoints[] = {{end.work.sends ? own : slot}, {end.work.sends ? slot : own}};
     copy_packs({endpoints, 1, 1, end.length(cursor, message), false}, {thread_index(), thread_count()});
+    return true;
+  }
+
+  LOCKSTEP_DEVICE bool copy_as_packets(const ChannelEnd& end, std::uint32_t count,
+                                       const P2pMessage& message) const {
+    const Endpoint own{message.address};
+    const Endpoint slot{.address = end.packet_slot(count) + sizeof(Label),
+                        .scalar_bits = static_cast<std::uint64_t>(end.work.peer) << 32 | (count + 1),
+                        .medium = Medium::packets};
+    PacketAccess access(arguments_, end.work.rank, static_cast<std::uint32_t>(message.bytes));
+    access.set_bytes(message.bytes);
+    LOCKSTEP_ROLLED
+    for (std::uint32_t pack = thread_index(); pack < access.packs(); pack += thread_count()) {
+      const PacketAccess::Place place = access.place(pack);
+      const Pack value = end.work.sends ? access.get(own, place) : access.get(slot, place);
+      if (access.has_failed()) return false;
+      end.work.sends ? access.put(slot, place, value) : access.put(own, place, value);
+    }
+    return true;
+  }
+
+  // A packet that lay untouched for 2^32 pieces would look fresh, so each use of a slot renews one pair.
+  LOCKSTEP_DEVICE void renew_packets(const ChannelEnd& end, std::uint32_t count) const {
+    const std::uint32_t pair = count / ring_.depth % (2 * ring_.packet_bytes / pack_bytes);
+    store_pair(end.packet_slot(count) + sizeof(Label) + std::size_t{pair} * pack_bytes,
+               {{0, count, 0, count}});
   }
 
   LOCKSTEP_DEVICE bool pass_on(const ExchangeTurn& turn) const {
     const ChannelEnd end = channel(turn.channel);
     Cursor& cursor = cursors_[turn.channel];
-    const std::uint64_t bytes = sizeof(Label) + end.length(cursor, end.message(cursor, messages_));
+    const P2pMessage& message = end.message(cursor, messages_);
+    const std::uint64_t bytes = sizeof(Label) + end.length(cursor, message);
     cursor = end.next(cursor, messages_);
+    if (end.has_packets() && end.work.sends) {
+      if (has_given_up(arguments_, end.work.rank)) return false;
+      count_one(signal_count(arguments_, semaphore(end, end.outgoing())));
+      if (goes_as_packets(end, message)) return true;
+      fence(scope_between(arguments_, end.work.rank, end.work.peer));
+      send_label(end, turn.count, message);
+      return true;
+    }
+    if (end.has_packets()) renew_packets(end, turn.count);
     if (end.work.path != Path::forwarded) {
       signal(arguments_, semaphore(end, end.outgoing()));
       return true;
@@ -153,6 +214,7 @@ class Exchanger {
 
   const Arguments& arguments_;
   SlotRing ring_;
+  std::uint32_t used_slices_;
   bool is_synchronous_;
   const P2pWork* work_items_;
   const P2pMessage* messages_;

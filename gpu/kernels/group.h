@@ -8,7 +8,7 @@
 
 namespace lockstep::kernels {
 
-enum class Family : std::uint8_t { execute, one_shot, two_shot };
+enum class Family : std::uint8_t { execute, two_shot };
 
 // One call. Its Arguments follow, without the extents that it does not use.
 struct alignas(16) GroupEntry {

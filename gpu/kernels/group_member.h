@@ -11,7 +11,6 @@
 namespace lockstep::kernels {
 
 LOCKSTEP_DEVICE_EXTERN void execute_in_group(const GroupEntry& entry, const Arguments& arguments);
-LOCKSTEP_DEVICE_EXTERN void one_shot_in_group(const GroupEntry& entry, const Arguments& arguments);
 LOCKSTEP_DEVICE_EXTERN void two_shot_in_group(const GroupEntry& entry, const Arguments& arguments);
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `name` is a template.

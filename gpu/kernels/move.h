@@ -22,7 +22,7 @@ struct Move {
 // This thread takes packs first, first + stride, and so on.
 struct Share {
   std::uint64_t first;
-  std::uint64_t stride;
+  std::uint32_t stride;
 };
 
 // Cuts a move into packs. If all operands are misaligned alike, a short first pack aligns the rest.
@@ -44,9 +44,11 @@ class PackWalk {
 
   LOCKSTEP_DEVICE std::uint64_t packs() const { return (skew_ + bytes_ + pack_bytes - 1) / pack_bytes; }
 
-  LOCKSTEP_DEVICE std::uint64_t leading_whole_packs() const {
-    return aligned_ && skew_ == 0 ? bytes_ / pack_bytes : 0;
+  // The packs before this one are whole, but for the first if there is a skew.
+  LOCKSTEP_DEVICE std::uint64_t end_of_whole_packs() const {
+    return aligned_ ? (skew_ + bytes_) / pack_bytes : 0;
   }
+  LOCKSTEP_DEVICE std::uint32_t skew() const { return skew_; }
 
   LOCKSTEP_DEVICE Span span(std::uint64_t pack) const {
     const std::uint64_t begin = pack == 0 ? 0 : pack * pack_bytes - skew_;
@@ -66,45 +68,86 @@ LOCKSTEP_DEVICE Pack load_span(const std::byte* base, const PackWalk::Span& span
   return load_ragged(base + span.offset, span.bytes);
 }
 
-LOCKSTEP_DEVICE void store_span(std::byte* base, const PackWalk::Span& span, const Pack& pack) {
-  if (span.whole) {
-    store(reinterpret_cast<Pack*>(base + span.offset), pack);
+// The switch's memory is the library's own, so it is aligned and padded to whole packs.
+LOCKSTEP_DEVICE void store_span(const Endpoint& target, const PackWalk::Span& span, const Pack& pack) {
+  if (target.medium == Medium::multicast) {
+    multicast(reinterpret_cast<Pack*>(target.address + span.offset), pack);
+  } else if (span.whole) {
+    store(reinterpret_cast<Pack*>(target.address + span.offset), pack);
   } else {
-    store_ragged(base + span.offset, pack, span.bytes);
+    store_ragged(target.address + span.offset, pack, span.bytes);
   }
 }
 
-// One source, bit for bit, with several loads in flight for each thread.
+// The loads that a thread has in flight in the bulk loops.
+inline constexpr int loads_in_flight = 8;
+
+// Stores the first `count` of some packs, each `stride` packs after the one before.
+template <int most>
+LOCKSTEP_DEVICE void store_packs(const Endpoint& target, std::uint64_t offset, std::uint64_t stride,
+                                 const Pack (&packs)[most], int count) {
+  Pack* const first = reinterpret_cast<Pack*>(target.address + offset);
+  if (target.medium == Medium::multicast) {
+    LOCKSTEP_UNROLL
+    for (int i = 0; i < most; ++i) {
+      if (i < count) multicast(first + i * stride, packs[i]);
+    }
+    return;
+  }
+  LOCKSTEP_UNROLL
+  for (int i = 0; i < most; ++i) {
+    if (i < count) store(first + i * stride, packs[i]);
+  }
+}
+
+// Calls `take(pack, count)` for this thread's packs before `end`, `most` at a time, and returns its next. In
+// all calls but the last, the count is a constant.
+template <int most, class Take>
+LOCKSTEP_DEVICE std::uint64_t in_batches(std::uint64_t pack, std::uint64_t stride, std::uint64_t end,
+                                         const Take& take) {
+  for (; pack + (most - 1) * stride < end; pack += most * stride) take(pack, most);
+  if (most == 1 || pack >= end) return pack;
+  const std::uint32_t left =
+      static_cast<std::uint32_t>(end - pack - 1) / static_cast<std::uint32_t>(stride) + 1;
+  take(pack, static_cast<int>(left));
+  return pack + left * stride;
+}
+
+// One source, bit for bit.
 LOCKSTEP_DEVICE void copy_packs(const Move& move, const Share& share) {
-  constexpr int unroll = 4;
   const PackWalk walk(move);
   const std::byte* source = move.sources[0].address;
   const Endpoint* destinations = move.sources + 1;
   if (move.destination_count == 1 && destinations[0].address == source) return;
-  for (std::uint64_t pack = share.first; pack < walk.packs();) {
-    const std::uint64_t last = pack + (unroll - 1) * share.stride;
+  const auto copy_one = [&](std::uint64_t pack) {
     const PackWalk::Span span = walk.span(pack);
-    if (span.whole && last < walk.packs() && walk.span(last).whole) {
-      Pack values[unroll];
-      LOCKSTEP_UNROLL
-      for (int i = 0; i < unroll; ++i) {
-        values[i] = load(reinterpret_cast<const Pack*>(source + span.offset) + i * share.stride);
-      }
-      for (int d = 0; d < move.destination_count; ++d) {
-        if (destinations[d].address == source) continue;
-        auto* target = reinterpret_cast<Pack*>(destinations[d].address + span.offset);
-        LOCKSTEP_UNROLL
-        for (int i = 0; i < unroll; ++i) store(target + i * share.stride, values[i]);
-      }
-      pack = last + share.stride;
-    } else {
-      const Pack value = load_span(source, span);
-      for (int d = 0; d < move.destination_count; ++d) {
-        if (destinations[d].address != source) store_span(destinations[d].address, span, value);
-      }
-      pack += share.stride;
+    const Pack value = load_span(source, span);
+    LOCKSTEP_ROLLED
+    for (int d = 0; d < move.destination_count; ++d) {
+      if (destinations[d].address != source) store_span(destinations[d], span, value);
     }
+  };
+  const auto copy_whole = [&](std::uint64_t pack, int count) {
+    const std::uint64_t offset = pack * pack_bytes - walk.skew();
+    Pack values[loads_in_flight] = {};
+    LOCKSTEP_UNROLL
+    for (int i = 0; i < loads_in_flight; ++i) {
+      if (i < count)
+        values[i] = load(reinterpret_cast<const Pack*>(source + offset) + i * std::uint64_t{share.stride});
+    }
+    LOCKSTEP_ROLLED
+    for (int d = 0; d < move.destination_count; ++d) {
+      if (destinations[d].address != source)
+        store_packs(destinations[d], offset, share.stride, values, count);
+    }
+  };
+  std::uint64_t pack = share.first;
+  if (pack == 0 && walk.skew() != 0 && move.bytes > 0) {
+    copy_one(0);
+    pack = share.stride;
   }
+  pack = in_batches<loads_in_flight>(pack, share.stride, walk.end_of_whole_packs(), copy_whole);
+  for (; pack < walk.packs(); pack += share.stride) copy_one(pack);
 }
 
 // Wide operands are the library's own, so they are aligned and padded to whole packs.
@@ -130,127 +173,189 @@ LOCKSTEP_DEVICE void store_wide(std::byte* base, std::uint64_t offset, const Wid
   for (int i = 0; i < Element::wide_packs; ++i) store(target + i, packs.pack[i]);
 }
 
+// How a reduction reaches its operands when none is packets. packets.h has the other way.
+class MemoryAccess {
+ public:
+  using Place = PackWalk::Span;
+  static constexpr int most_fan = 8;
+
+  LOCKSTEP_DEVICE explicit MemoryAccess(const Move& move) : walk(move) {}
+
+  LOCKSTEP_DEVICE std::uint64_t packs() const { return walk.packs(); }
+  LOCKSTEP_DEVICE Place place(std::uint64_t pack) const { return walk.span(pack); }
+  LOCKSTEP_DEVICE static bool has_failed() { return false; }
+
+  LOCKSTEP_DEVICE static Pack get(const Endpoint& source, const Place& place) {
+    return load_span(source.address, place);
+  }
+  LOCKSTEP_DEVICE static void put(const Endpoint& target, const Place& place, const Pack& pack) {
+    store_span(target, place, pack);
+  }
+  template <class Element>
+  LOCKSTEP_DEVICE static Wide<Element> get_wide(const Endpoint& source, const Place& place) {
+    return load_wide<Element>(source.address, place.offset);
+  }
+  template <class Element>
+  LOCKSTEP_DEVICE static void put_wide(const Endpoint& target, const Place& place,
+                                       const Wide<Element>& wide) {
+    store_wide(target.address, place.offset, wide);
+  }
+
+  // Gets those of `count` sources that `is_wide` does not pick out, all at once.
+  template <int fan, class IsWide>
+  LOCKSTEP_DEVICE static void gather(const Endpoint* sources, int count, const Place& place, Pack* raw,
+                                     const IsWide& is_wide) {
+    const auto get_each = [&](const Place& known) {
+      LOCKSTEP_UNROLL
+      for (int i = 0; i < fan; ++i) {
+        raw[i] = {};
+        if (i < count && !is_wide(sources[i])) raw[i] = get(sources[i], known);
+      }
+    };
+    // Two copies of the loop, so that no call stands between the loads of the usual one.
+    place.whole ? get_each({place.offset, pack_bytes, true}) : get_each({place.offset, place.bytes, false});
+  }
+
+  PackWalk walk;
+};
+
 // `mixed` says whether operands may be wide, here and below.
-template <class Sums, bool mixed>
-LOCKSTEP_DEVICE void average_packs(const Move& move, const Share& share, const Reduction& reduction) {
-  const PackWalk walk(move);
-  for (std::uint64_t pack = share.first; pack < walk.packs(); pack += share.stride) {
-    const PackWalk::Span span = walk.span(pack);
+template <class Element, bool mixed, class Access>
+LOCKSTEP_DEVICE void put_results(const Move& move, const Access& access, const typename Access::Place& place,
+                                 const Wide<Element>& wide, const Pack& narrow) {
+  LOCKSTEP_ROLLED
+  for (int i = 0; i < move.destination_count; ++i) {
+    const Endpoint& target = move.sources[move.source_count + i];
+    if (mixed && Element::wide_packs > 1 && target.wide) {
+      access.put_wide(target, place, wide);
+    } else {
+      access.put(target, place, narrow);
+    }
+  }
+}
+
+template <class Sums, bool mixed, class Access>
+LOCKSTEP_DEVICE void average_packs(const Move& move, const Share& share, const Reduction& reduction,
+                                   Access& access) {
+  for (std::uint64_t pack = share.first; pack < access.packs(); pack += share.stride) {
+    const auto place = access.place(pack);
     Wide<Sums> sums{};
     LOCKSTEP_ROLLED
     for (int i = 0; i < move.source_count; ++i) {
       const Endpoint& term = move.sources[i];
-      Sums::add(sums, mixed && term.wide ? load_wide<Sums>(term.address, span.offset)
-                                         : Sums::widen(load_span(term.address, span), reduction));
+      Sums::add(sums, mixed && term.wide ? access.template get_wide<Sums>(term, place)
+                                         : Sums::widen(access.get(term, place), reduction));
     }
+    if (access.has_failed()) return;
     if (move.finishes) sums = Sums::divide(sums, reduction);
-    const Pack elements = Sums::narrow(sums, reduction);
-    LOCKSTEP_ROLLED
-    for (int i = 0; i < move.destination_count; ++i) {
-      const Endpoint& target = move.sources[move.source_count + i];
-      if (mixed && target.wide) {
-        store_wide(target.address, span.offset, sums);
-      } else {
-        store_span(target.address, span, elements);
-      }
-    }
+    put_results<Sums, mixed>(move, access, place, sums, Sums::narrow(sums, reduction));
   }
 }
 
-// The usual reduction, with its addresses in registers and fan x unroll loads in flight. It takes whole packs
-// from `pack` on, and returns the first that it leaves.
-template <class Element, int fan, int unroll>
-LOCKSTEP_DEVICE std::uint64_t add_packs(const Move& move, std::uint64_t pack, std::uint64_t stride,
-                                        std::uint64_t end, const Reduction& reduction) {
-  constexpr Reduction sum{.combine = Combine::add};
-  const Pack* sources[fan];
-  LOCKSTEP_UNROLL
-  for (int i = 0; i < fan; ++i) sources[i] = reinterpret_cast<const Pack*>(move.sources[i].address);
-  for (; pack + (unroll - 1) * stride < end; pack += unroll * stride) {
-    Pack raw[unroll][fan];
-    LOCKSTEP_UNROLL
-    for (int u = 0; u < unroll; ++u) {
-      LOCKSTEP_UNROLL
-      for (int i = 0; i < fan; ++i) raw[u][i] = load(sources[i] + pack + u * stride);
-    }
-    LOCKSTEP_UNROLL
-    for (int u = 0; u < unroll; ++u) {
-      const Wide<Element> total =
-          combine_subtree<Element, 0, fan>(fan, sum, [&](int i) { return Element::widen(raw[u][i]); });
-      raw[u][0] = Element::narrow(move.finishes ? finish(total, reduction) : total);
-    }
-    for (int d = 0; d < move.destination_count; ++d) {
-      Pack* const target = reinterpret_cast<Pack*>(move.sources[fan + d].address) + pack;
-      LOCKSTEP_UNROLL
-      for (int u = 0; u < unroll; ++u) store(target + u * stride, raw[u][0]);
-    }
-  }
-  return pack;
-}
-
-// Sums and averages of f32, f16 and bf16 from 2, 4 or 8 sources are most of what training reduces.
-template <class Element>
-LOCKSTEP_DEVICE std::uint64_t add_usual_packs(const Move& move, const Share& share, const PackWalk& walk,
-                                              const Reduction& reduction) {
-  if constexpr (!Element::has_bit_operators && (Element::bytes == 2 || Element::bytes == 4)) {
-    bool is_usual = reduction.combine == Combine::add && !reduction.scales;
-    const int operands = Element::wide_packs > 1 ? move.source_count + move.destination_count : 0;
-    for (int i = 0; i < operands; ++i) is_usual = is_usual && !move.sources[i].wide;
-    const std::uint64_t end = is_usual ? walk.leading_whole_packs() : 0;
-    if (move.source_count == 2)
-      return add_packs<Element, 2, 4>(move, share.first, share.stride, end, reduction);
-    if (move.source_count == 4)
-      return add_packs<Element, 4, 2>(move, share.first, share.stride, end, reduction);
-    if (move.source_count == 8)
-      return add_packs<Element, 8, 1>(move, share.first, share.stride, end, reduction);
-  }
-  return share.first;
-}
-
-template <class Element, bool mixed>
-LOCKSTEP_DEVICE void reduce_packs(const Move& move, const Share& share, const Reduction& reduction) {
+// Any reduction, one pack at a time.
+template <class Element, bool mixed, class Access>
+LOCKSTEP_DEVICE void reduce_each_pack(const Move& move, const Share& share, const Reduction& reduction,
+                                      Access& access) {
   if constexpr (Element::has_bit_operators) {
-    if (reduction.is_mean) return average_packs<Mean<Element::bytes>, mixed>(move, share, reduction);
+    if (reduction.is_mean) return average_packs<Mean<Element::bytes>, mixed>(move, share, reduction, access);
   }
-  constexpr int fan =
-      Element::wide_packs == 4 ? 4 : 8;  // Eight fp8 packs and their sums exceed the registers.
+  constexpr int fan = Element::wide_packs == 4
+                          ? 4
+                          : Access::most_fan;  // Eight fp8 packs and their sums exceed the registers.
   const auto is_wide = [](const Endpoint& endpoint) {
     return mixed && Element::wide_packs > 1 && endpoint.wide;
   };
-  const PackWalk walk(move);
-  for (std::uint64_t pack = add_usual_packs<Element>(move, share, walk, reduction); pack < walk.packs();
-       pack += share.stride) {
-    const PackWalk::Span span = walk.span(pack);
+  for (std::uint64_t pack = share.first; pack < access.packs(); pack += share.stride) {
+    const auto place = access.place(pack);
     const auto fetch = [&](int first, int count, Pack* raw) {
-      const auto fetch_each = [&](const PackWalk::Span& known) {
-        LOCKSTEP_UNROLL
-        for (int i = 0; i < fan; ++i) {
-          raw[i] = {};
-          if (i < count && !is_wide(move.sources[first + i]))
-            raw[i] = load_span(move.sources[first + i].address, known);
-        }
-      };
-      // Two copies of the loop, so that no call stands between the loads of the usual one.
-      span.whole ? fetch_each({span.offset, pack_bytes, true}) : fetch_each({span.offset, span.bytes, false});
+      access.template gather<fan>(move.sources + first, count, place, raw, is_wide);
     };
     const auto widen = [&](int index, const Pack& raw) {
       const Endpoint& source = move.sources[index];
-      if (is_wide(source)) return load_wide<Element>(source.address, span.offset);
+      if (is_wide(source)) return access.template get_wide<Element>(source, place);
       const Wide<Element> wide = Element::widen(raw);
       return reduction.scales && source.is_input ? scale(wide, source.scalar_bits) : wide;
     };
     Wide<Element> result = combine_sources<Element, Pack, fan>(move.source_count, reduction, fetch, widen);
+    if (access.has_failed()) return;
     if (move.finishes) result = finish(result, reduction);
-    const Pack narrow = Element::narrow(result);
-    for (int d = 0; d < move.destination_count; ++d) {
-      const Endpoint& destination = move.sources[move.source_count + d];
-      if (is_wide(destination)) {
-        store_wide(destination.address, span.offset, result);
-      } else {
-        store_span(destination.address, span, narrow);
+    put_results<Element, mixed>(move, access, place, result, Element::narrow(result));
+  }
+}
+
+// Sums and averages of f32, f16 and bf16 are most of what training reduces.
+template <class Element>
+inline constexpr bool is_usual_type =
+    !Element::has_bit_operators && (Element::bytes == 2 || Element::bytes == 4);
+
+template <class Element, int fan>
+LOCKSTEP_DEVICE Pack sum_of(const Pack* terms, bool finishes, const Reduction& reduction) {
+  const Wide<Element> total = combine_subtree<Element, 0, fan>(
+      fan, {.combine = Combine::add}, [&](int i) { return Element::widen(terms[i]); });
+  return Element::narrow(finishes ? finish(total, reduction) : total);
+}
+
+// A usual sum, with its addresses in registers. It takes the whole packs before `end`, and returns the first
+// that it leaves. `load_term` reads one.
+template <class Element, int fan, class Load>
+LOCKSTEP_DEVICE std::uint64_t add_packs(const Move& move, const Share& share, std::uint64_t end,
+                                        const Reduction& reduction, const Load& load_term) {
+  constexpr int unroll = loads_in_flight / fan;
+  const Pack* sources[fan];
+  LOCKSTEP_UNROLL
+  for (int i = 0; i < fan; ++i) sources[i] = reinterpret_cast<const Pack*>(move.sources[i].address);
+  return in_batches<unroll>(share.first, share.stride, end, [&](std::uint64_t pack, int count) {
+    Pack raw[unroll][fan] = {};
+    LOCKSTEP_UNROLL
+    for (int u = 0; u < unroll; ++u) {
+      LOCKSTEP_UNROLL
+      for (int i = 0; i < fan; ++i) {
+        if (u < count) raw[u][i] = load_term(sources[i] + pack + u * std::uint64_t{share.stride});
       }
     }
+    Pack sums[unroll] = {};
+    LOCKSTEP_UNROLL
+    for (int u = 0; u < unroll; ++u) {
+      if (u < count) sums[u] = sum_of<Element, fan>(raw[u], move.finishes, reduction);
+    }
+    LOCKSTEP_ROLLED
+    for (int d = 0; d < move.destination_count; ++d)
+      store_packs(move.sources[fan + d], pack * pack_bytes, share.stride, sums, count);
+  });
+}
+
+// The one source is a multicast range, so each load gives the sum over all GPUs.
+template <class Element>
+LOCKSTEP_DEVICE void add_in_switch(const Move& move, const Share& share, const PackWalk& walk,
+                                   const Reduction& reduction) {
+  constexpr SwitchType type = std::is_same_v<Element, F32>   ? SwitchType::f32
+                              : std::is_same_v<Element, F16> ? SwitchType::f16
+                                                             : SwitchType::bf16;
+  const auto load_sum = [](const Pack* address) { return switch_sum<type>(address); };
+  std::uint64_t pack = add_packs<Element, 1>(move, share, walk.end_of_whole_packs(), reduction, load_sum);
+  for (; pack < walk.packs(); pack += share.stride) {
+    const Pack sum = load_sum(reinterpret_cast<const Pack*>(move.sources[0].address) + pack);
+    const Pack result = sum_of<Element, 1>(&sum, move.finishes, reduction);
+    LOCKSTEP_ROLLED
+    for (int d = 1; d <= move.destination_count; ++d) store_span(move.sources[d], walk.span(pack), result);
   }
+}
+
+// `mixed` is for plans, whose source may also be the switch. A plain sum has no wide operand, and no scalar.
+template <class Element, bool mixed>
+LOCKSTEP_DEVICE void reduce_packs(const Move& move, Share share, const Reduction& reduction,
+                                  bool is_plain_sum) {
+  MemoryAccess access(move);
+  if constexpr (is_usual_type<Element>) {
+    if (mixed && move.sources[0].medium == Medium::multicast)
+      return add_in_switch<Element>(move, share, access.walk, reduction);
+    const std::uint64_t end = is_plain_sum && access.walk.skew() == 0 ? access.walk.end_of_whole_packs() : 0;
+    const auto load_term = [](const Pack* address) { return load(address); };
+    if (move.source_count == 2) share.first = add_packs<Element, 2>(move, share, end, reduction, load_term);
+    if (move.source_count == 4) share.first = add_packs<Element, 4>(move, share, end, reduction, load_term);
+    if (move.source_count == 8) share.first = add_packs<Element, 8>(move, share, end, reduction, load_term);
+  }
+  reduce_each_pack<Element, mixed>(move, share, reduction, access);
 }
 
 }  // namespace lockstep::kernels

@@ -28,8 +28,10 @@ LOCKSTEP_DEVICE void two_shot(const Arguments& arguments) {
     }
     barrier();
     const Share packs{std::uint64_t{block_slice(arguments)} * thread_count() + thread_index(),
-                      std::uint64_t{arguments.slices} * thread_count()};
-    reduce_packs<Element, false>({endpoints, ranks, ranks, bytes, true}, packs, arguments.reduction);
+                      arguments.slices * thread_count()};
+    const Reduction& reduction = arguments.reduction;
+    reduce_packs<Element, false>({endpoints, ranks, ranks, bytes, true}, packs, reduction,
+                                 reduction.combine == Combine::add && !reduction.scales);
   }
 
   meet_other_gpus(arguments);  // No rank may go on while another still uses its buffers.

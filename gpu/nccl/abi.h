@@ -38,7 +38,8 @@ struct Id {
   char bytes[128];
 };
 
-// Only the start of ncclConfig_t, which all its versions share. The rest tunes NCCL's own kernels.
+// Only the start of ncclConfig_t, of which versions before 2.17 have only `blocking`. The rest tunes NCCL's
+// own kernels.
 struct Config {
   static constexpr unsigned wanted_magic = 0xcafebeef;
 
@@ -46,6 +47,7 @@ struct Config {
   unsigned magic;
   unsigned version;
   int blocking;
+  int cluster_size, least_blocks, most_blocks;  // cgaClusterSize, minCTAs and maxCTAs.
 };
 
 struct Simulation {

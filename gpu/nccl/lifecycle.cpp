@@ -28,14 +28,22 @@ void free_aborted() {
 
 bool is_blocking(const Config* config, const NcclSettings& settings, bool otherwise) {
   if (config == nullptr) return settings.blocking.value_or(otherwise);
-  if (config->size < sizeof(Config) || config->magic != Config::wanted_magic)
+  if (config->size < offsetof(Config, cluster_size) || config->magic != Config::wanted_magic)
     refuse("config was not set up with NCCL_CONFIG_INITIALIZER");
   if (config->blocking != unset && config->blocking != 0 && config->blocking != 1)
     refuse("config.blocking is {}; it must be 0 or 1", config->blocking);
   return settings.blocking.value_or(config->blocking != 0);
 }
 
-Settings library_settings(const NcclSettings& settings) {
+// Nothing: as the parent has it. It follows is_blocking, which has checked that this is a configuration.
+std::optional<int> most_blocks(const Config* config, const NcclSettings& settings) {
+  const int given = config != nullptr && config->size >= sizeof(Config) ? config->most_blocks : unset;
+  if (given != unset && given < 1) refuse("config.maxCTAs is {}; it must be 1 or more", given);
+  if (settings.most_blocks || config == nullptr) return settings.most_blocks;
+  return given == unset ? 0 : given;
+}
+
+Settings library_settings(const NcclSettings& settings, std::optional<int> max_blocks) {
   static std::once_flag once;
   if (settings.announce) {
     std::call_once(once, [&] {
@@ -49,18 +57,22 @@ Settings library_settings(const NcclSettings& settings) {
           .wide_partials = settings.wide_partials,
           .independent_launches = true,
           .sends = settings.strict ? SendMode::synchronous : SendMode::buffered,
-          .outlives_processes = true};
+          .outlives_processes = true,
+          .max_blocks = max_blocks.value_or(0),
+          .uses_switch = settings.uses_switch};
 }
 
 // As in NCCL, the child's handle appears only when it is ready, and it is the parent that is in progress.
-void add_child(const char* function, const SharedComm& parent, Handle* made, const Config* config,
-               const std::function<std::optional<Communicator>(const Communicator&)>& derive) {
+void add_child(
+    const char* function, const SharedComm& parent, Handle* made, const Config* config,
+    const std::function<std::optional<Communicator>(const Communicator&, std::optional<int>)>& derive) {
   const bool blocking = is_blocking(config, parent->settings, parent->blocking);
+  const std::optional<int> max_blocks = most_blocks(config, parent->settings);
   *made = nullptr;
   add_to_group({function, parent, [=] {
                   const std::shared_ptr<RankState> state = parent->state();
                   if (!state) fail(ErrorCode::aborted, "the communicator was aborted");
-                  std::optional<Communicator> communicator = derive(state->communicator);
+                  std::optional<Communicator> communicator = derive(state->communicator, max_blocks);
                   if (!communicator) return;
                   const SharedComm child = make_comm(parent->settings, blocking);
                   try {
@@ -106,11 +118,13 @@ void init_rank(Handle* made, int ranks, const Id& id, int rank, const Config* co
   const std::stop_source set_up;
   use_nccl_variables();
   const Job job = Job::from_id(std::bit_cast<UniqueId>(id), ranks, {rank}, set_up.get_token());
-  const SharedComm comm = make_comm(settings, is_blocking(config, settings, true));
+  const bool blocking = is_blocking(config, settings, true);
+  const std::optional<int> max_blocks = most_blocks(config, settings);
+  const SharedComm comm = make_comm(settings, blocking);
   comm->set_up = set_up;
   *made = comm->handle;
   add_to_group({"ncclCommInitRank", comm, [=] {
-                  comm->become(Communicator::join(job, device, library_settings(settings)));
+                  comm->become(Communicator::join(job, device, library_settings(settings, max_blocks)));
                   free_aborted();
                 }});
 }
@@ -125,8 +139,8 @@ void init_all(Handle* made, int count, const int* devices) {
   for (int rank = 0; rank < count; ++rank)
     chosen.emplace_back(devices == nullptr ? rank : devices[rank], settings.backend);
   free_aborted();
-  const auto ranks =
-      std::make_shared<std::vector<Communicator>>(Communicator::create(chosen, library_settings(settings)));
+  const auto ranks = std::make_shared<std::vector<Communicator>>(
+      Communicator::create(chosen, library_settings(settings, settings.most_blocks)));
   for (int rank = 0; rank < count; ++rank) {
     const SharedComm comm = make_comm(settings, is_blocking(nullptr, settings, true));
     made[rank] = comm->handle;
@@ -143,11 +157,13 @@ void split_comm(Handle parent, int color, int key, Handle* made, const Config* c
   const std::int64_t part = color == no_color ? std::int64_t{-1} : static_cast<std::uint32_t>(color);
   const std::shared_ptr<RankState> state = comm->ready();
   const bool revoked = comm->phase() == Comm::Phase::revoked;
-  add_child("ncclCommSplit", comm, made, config, [=](const Communicator& ours) {
-    if (revoked) return ours.shrink().split(part, key);  // Only shrinking works after an abort.
-    const RankState::Busy busy(*state);
-    return ours.split(part, key);
-  });
+  add_child("ncclCommSplit", comm, made, config,
+            [=](const Communicator& ours, std::optional<int> max_blocks) {
+              if (revoked)
+                return ours.shrink().split(part, key, max_blocks);  // Only shrinking works after an abort.
+              const RankState::Busy busy(*state);
+              return ours.split(part, key, max_blocks);
+            });
 }
 
 void shrink_comm(Handle parent, std::span<const int> left_out, Handle* made, const Config* config,
@@ -166,9 +182,10 @@ void shrink_comm(Handle parent, std::span<const int> left_out, Handle* made, con
   }
   if (flags == shrink_abort) state->stop();
   add_child("ncclCommShrink", comm, made, config,
-            [state, flags, ranks = std::vector(left_out.begin(), left_out.end())](const Communicator& ours) {
+            [state, flags, ranks = std::vector(left_out.begin(), left_out.end())](
+                const Communicator& ours, std::optional<int> max_blocks) {
               if (flags == shrink_abort) state->drain();
-              return ours.shrink(ranks);
+              return ours.shrink(ranks, max_blocks);
             });
 }
 

@@ -32,6 +32,8 @@ NcclSettings NcclSettings::read() {
   result.strict = environment.number("LOCKSTEP_NCCL_STRICT", 0, 1) == 1;
   environment.number("LOCKSTEP_NCCL_EXIT_ON_ERROR", 0, 1);  // Only checked here.
   if (const auto blocking = environment.number("NCCL_COMM_BLOCKING", 0, 1)) result.blocking = *blocking == 1;
+  result.most_blocks = environment.number("NCCL_MAX_CTAS", 1, INT32_MAX);
+  result.uses_switch = environment.number("NCCL_NVLS_ENABLE", 0, 2) != 0;
   result.announce = environment.has("NCCL_DEBUG") && !same_name(environment.text("NCCL_DEBUG"), "none");
   result.handed_over = environment.parsed("LOCKSTEP_NCCL_HAND_OVER", parse_hand_over).value_or(0);
   result.real_library = environment.text("LOCKSTEP_NCCL_LIBRARY");

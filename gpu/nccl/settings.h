@@ -18,7 +18,9 @@ struct NcclSettings {
   std::chrono::milliseconds timeout = std::chrono::days(7);  // NCCL has none.
   bool reproducible = false;
   bool wide_partials = false;
-  std::optional<bool> blocking;  // Overrides every communicator's own choice.
+  std::optional<bool> blocking;    // Overrides every communicator's own choice.
+  std::optional<int> most_blocks;  // Likewise.
+  bool uses_switch = true;
   bool announce = false;
   bool strict = false;  // The program is held to NCCL's guide, and not to what NCCL happens to accept.
 

@@ -52,6 +52,25 @@ void LaneBuilder::finish(Operands sources, Operands destinations, std::int64_t w
   add({Action::finish, std::move(sources), std::move(destinations), width});
 }
 
+Operands LaneBuilder::on_every_rank(const Operand& operand) const {
+  if (!operand.index.is_constant())
+    refuse("a step through the switch names one chunk or channel, which can't depend on a counter");
+  return {operand.of(Index::counter()).for_each(builder_->ranks())};
+}
+
+void LaneBuilder::switch_finish(const Operand& source, Operands destinations, std::int64_t width) {
+  add({Action::finish, on_every_rank(source), std::move(destinations), width, {}, {}, true});
+}
+
+void LaneBuilder::multicast(Operand source, const Operand& destination, std::int64_t width) {
+  add({Action::move, {std::move(source)}, on_every_rank(destination), width, {}, {}, false, true});
+}
+
+void LaneBuilder::switch_finish_and_multicast(const Operand& source, const Operand& destination,
+                                              std::int64_t width) {
+  add({Action::finish, on_every_rank(source), on_every_rank(destination), width, {}, {}, true, true});
+}
+
 void LaneBuilder::signal(Index peer, Index channel) {
   add({.action = Action::signal, .peer = std::move(peer), .channel = std::move(channel)});
 }

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
+#include "plan/unroll.h"
 #include "vocabulary/fail.h"
 
 // Sizes are added up as doubles, which cannot overflow and are exact far beyond any limit.
@@ -73,7 +75,9 @@ double unrolled_size(const Plan& plan) {
   return size;
 }
 
-void check_steps(const Plan& plan, Collective collective) {
+// Returns whether any goes through the switch.
+bool check_steps(const Plan& plan, Collective collective) {
+  bool uses_switch = false;
   for (std::int64_t lane = 0; lane < std::ssize(plan.lanes); ++lane) {
     std::int64_t first = 0;
     for (const Loop& loop : plan.lanes[lane].loops) {
@@ -82,8 +86,41 @@ void check_steps(const Plan& plan, Collective collective) {
         if (const char* fault = step_fault(loop.steps[i], loop.count, collective)) {
           throw Refusal({plan.rank, lane, first + i, "", fault});
         }
+        uses_switch |= loop.steps[i].reduces_in_switch || loop.steps[i].multicasts;
       }
       first += loop.count * std::ssize(loop.steps);
+    }
+  }
+  return uses_switch;
+}
+
+// The switch reaches one address on all GPUs. So the messages of such a step must take their slots in step
+// with each other, and can't lie both with their senders, to be added, and with their receivers.
+void check_switch_steps(std::span<const Plan> plans) {
+  std::map<std::int64_t, bool> is_multicast;  // By channel.
+  for (const Plan& plan : plans) {
+    std::map<std::pair<std::int64_t, bool>, bool> is_switched;  // By channel, and whether this rank sends.
+    for (std::int64_t lane = 0; lane < std::ssize(plan.lanes); ++lane) {
+      for (LaneCursor cursor(plan.lanes[lane], plan.rank); !cursor.done(); cursor.advance()) {
+        const auto require = [&](bool holds, const char* fault) {
+          if (!holds) throw Refusal({plan.rank, lane, cursor.number(), "", fault});
+        };
+        for (const bool sends : {false, true}) {
+          const UnrolledStep& step = cursor.step();
+          const std::vector<Place>& places = sends ? step.destinations : step.sources;
+          const bool switched = sends ? step.multicasts : step.reduces_in_switch;
+          require(
+              !switched || suit_switch(places, plan.ranks),
+              "goes through the switch, so it must name one narrow chunk or channel of every rank, in order");
+          for (const Place& place : places) {
+            if (place.space != Space::connection) continue;
+            require(is_switched.try_emplace({place.index, sends}, switched).first->second == switched,
+                    "uses a channel both through the switch and without it");
+            require(!switched || is_multicast.try_emplace(place.index, sends).first->second == sends,
+                    "uses one channel both to multicast and to reduce in the switch");
+          }
+        }
+      }
     }
   }
 }
@@ -126,7 +163,9 @@ void check_shape(const Call& call, std::span<const Plan> plans, std::int64_t siz
   if (operands > size_limit) {
     refuse("the plan unrolls to {:.0f} operands on all ranks; the limit is {}", operands, size_limit);
   }
-  for (const Plan& plan : plans) check_steps(plan, call.collective);
+  bool has_switch_steps = false;
+  for (const Plan& plan : plans) has_switch_steps |= check_steps(plan, call.collective);
+  if (has_switch_steps) check_switch_steps(plans);
 }
 
 }  // namespace lockstep

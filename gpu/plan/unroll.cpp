@@ -17,6 +17,15 @@ void unroll(const std::vector<Operand>& operands, int rank, std::int64_t iterati
 
 }  // namespace
 
+bool suit_switch(const std::vector<Place>& places, int ranks) {
+  for (int rank = 0; const Place& place : places) {
+    if (place.rank != rank++ || place.space != places[0].space || place.index != places[0].index ||
+        place.precision != Precision::narrow)
+      return false;
+  }
+  return std::ssize(places) == ranks;
+}
+
 LaneCursor::LaneCursor(const Lane& lane, int rank) : lane_(&lane), rank_(rank) { settle(); }
 
 void LaneCursor::advance() {
@@ -37,6 +46,8 @@ void LaneCursor::settle() {
   const Step& step = lane_->loops[loop_].steps[position_];
   step_.action = step.action;
   step_.width = step.width;
+  step_.reduces_in_switch = step.reduces_in_switch;
+  step_.multicasts = step.multicasts;
   step_.peer = step.peer.at(iteration_);
   step_.channel = step.channel.at(iteration_);
   unroll(step.sources, rank_, iteration_, step_.sources);

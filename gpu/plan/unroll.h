@@ -25,7 +25,12 @@ struct UnrolledStep {
   std::int64_t width = 1;
   std::int64_t peer = 0;
   std::int64_t channel = 0;
+  bool reduces_in_switch = false;
+  bool multicasts = false;
 };
+
+// Whether they are one narrow chunk or channel of every rank, in order: what a switch can reach as one.
+bool suit_switch(const std::vector<Place>& places, int ranks);
 
 // Walks through one lane, which must outlive it.
 class LaneCursor {

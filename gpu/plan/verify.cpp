@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <numeric>
+#include <set>
 
 #include "plan/plan_shape.h"
 #include "plan/symbolic_memory.h"
@@ -68,6 +69,7 @@ class Proof {
       note_owner(turn.event, step.sources[i]);
     }
     Value value = combine(turn, offset, values_);
+    if (step.reduces_in_switch && ranks_ > 1) note_switch_sum(turn, offset, value);
     if (step.action == Action::finish) value = finish(turn, offset, value);
     for (std::size_t i = 0; i < step.destinations.size(); ++i) {
       const Place& place = step.destinations[i];
@@ -80,6 +82,17 @@ class Proof {
       note_owner(turn.event, place);
     }
     check_lengths(turn, offset, value);
+  }
+
+  // A switch need not add in the same order twice.
+  void note_switch_sum(const Turn& turn, std::int64_t offset, Value sum) {
+    verdict_.reduces_in_switch = true;
+    if (switch_sums_.insert(expressions_[sum].chunk).second || call_.collective != Collective::all_reduce)
+      return;
+    verdict_.same_tree = false;
+    if (options_.require_same_bits)
+      refuse_move(turn, offset,
+                  "has the switch add " + describe_data(sum) + " again, so the ranks' bits may differ");
   }
 
   void note_owner(Event event, const Place& place) {
@@ -222,6 +235,7 @@ class Proof {
   Expressions expressions_;
   SymbolicMemory memory_;
   std::vector<Value> values_;
+  std::set<std::uint32_t> switch_sums_;  // By input chunk.
   Verdict verdict_;
 };
 

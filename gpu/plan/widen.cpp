@@ -41,6 +41,7 @@ void widen_partials(std::span<Plan> plans) {
   bool reads_output = false;
   visit_steps(plans, [&](Step& step) { reads_output |= std::ranges::any_of(step.sources, names_output); });
   visit_steps(plans, [&](Step& step) {
+    step.reduces_in_switch = step.multicasts = false;
     for (Operand& source : step.sources) source = moved(source);
     std::vector<Operand> destinations;
     for (const Operand& destination : step.destinations) {

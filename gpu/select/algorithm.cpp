@@ -89,10 +89,19 @@ class Tally {
 }  // namespace
 }  // namespace algorithms
 
+namespace {
+
+Request asked_of(const Algorithm& algorithm, Request request) {
+  request.protocol = request.on_host ? Protocol::simple : algorithm.protocol;
+  return request;
+}
+
+}  // namespace
+
 bool is_exact(const Algorithm& algorithm, const Request& request) {
   const Call& call = request.call;
   return !reduces(call.collective) || !depends_on_order(call.type, call.op) ||
-         (algorithm.reference_order && algorithm.reference_order(request));
+         (algorithm.reference_order && algorithm.reference_order(asked_of(algorithm, request)));
 }
 
 std::string obstacle(const Algorithm& algorithm, const Request& request) {
@@ -102,7 +111,11 @@ std::string obstacle(const Algorithm& algorithm, const Request& request) {
     for (const Collective collective : algorithm.collectives) names.emplace_back(name(collective));
     return "it does only " + join(names);
   }
-  if (std::string own = algorithm.obstacle ? algorithm.obstacle(request) : ""; !own.empty()) return own;
+  if (std::string own = algorithm.obstacle ? algorithm.obstacle(asked_of(algorithm, request)) : "";
+      !own.empty())
+    return own;
+  if (algorithm.protocol == Protocol::packets && request.access == PeerAccess::messages)
+    return "packets need ranks that all reach each other's memory";
   if (request.call.reproducible && !is_exact(algorithm, request))
     return "it can't give the reference's bits, which reproducible mode needs";
   if (algorithm.native && !request.on_host && needs_wide_partials(request.call) &&
@@ -113,11 +126,12 @@ std::string obstacle(const Algorithm& algorithm, const Request& request) {
 
 Plan make_plan(const Algorithm& algorithm, const Request& request, int rank) {
   PlanBuilder builder(rank, request.ranks());
-  algorithm.plan(request, builder);
+  algorithm.plan(asked_of(algorithm, request), builder);
   return builder.take();
 }
 
-double estimate_us(const Algorithm& algorithm, const Request& request) {
+double estimate_us(const Algorithm& algorithm, const Request& given) {
+  const Request request = asked_of(algorithm, given);
   if (algorithm.estimate_us) return algorithm.estimate_us(request);
   // What its plans say of its work, from a few ranks and without unrolling.
   using namespace algorithms;

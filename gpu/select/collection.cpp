@@ -10,6 +10,9 @@
 namespace lockstep {
 namespace {
 
+constexpr std::pair<std::string_view, Protocol> protocol_suffixes[] = {{"/packets", Protocol::packets},
+                                                                       {"/simple", Protocol::simple}};
+
 std::string obstacles_of(std::span<const Candidate> candidates, Collective collective) {
   std::vector<std::string> lines;
   for (const Candidate& it : candidates) {
@@ -70,6 +73,19 @@ bool AlgorithmCollection::selects_by_cost() const {
 
 SharedAlgorithm AlgorithmCollection::find(std::string_view name) const {
   if (SharedAlgorithm algorithm = named(algorithms(), name)) return algorithm;
+  if (SharedAlgorithm variant = named(contents_->variants, name)) return variant;
+  for (const auto& [suffix, protocol] : protocol_suffixes) {
+    if (name.size() <= suffix.size() || !same_name(name.substr(name.size() - suffix.size()), suffix))
+      continue;
+    Algorithm variant = *find(name.substr(0, name.size() - suffix.size()));
+    if (variant.name.ends_with(protocol_suffixes[0].first) ||
+        variant.name.ends_with(protocol_suffixes[1].first))
+      refuse("algorithm {} names two protocols", quote(name));
+    variant.name += suffix;
+    variant.protocol = protocol;
+    variant.native = nullptr;
+    return std::make_shared<const Algorithm>(std::move(variant));
+  }
   const std::size_t colon = name.find(':');
   const SharedAlgorithm family = named(algorithms(), name.substr(0, colon));
   if (!family) {
@@ -175,7 +191,8 @@ AlgorithmCollection CollectionBuilder::build() const {
   AlgorithmCollection::Contents contents = contents_;
   for (const SharedAlgorithm& algorithm : contents_.algorithms) {
     for (const std::string& parameters : algorithm->variants)
-      contents.variants.push_back(plain.find(algorithm->name + ":" + parameters));
+      contents.variants.push_back(
+          plain.find(algorithm->name + (parameters.starts_with('/') ? "" : ":") + parameters));
   }
   return AlgorithmCollection(std::move(contents));
 }

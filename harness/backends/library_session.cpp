@@ -5,6 +5,8 @@
 #include <map>
 
 #include "harness/backends/launched_job.h"
+#include "topology/blueprint.h"
+#include "topology/catalog.h"
 #include "vocabulary/fail.h"
 
 namespace lockstep::harness {
@@ -41,6 +43,8 @@ class LibrarySession final : public Session {
     Settings settings{.timeout = std::chrono::milliseconds(wanted.timeout_ms),
                       .algorithms = options.algorithms(),
                       .shape = wanted.launch,
+                      .max_blocks = wanted.max_blocks,
+                      .uses_switch = wanted.multicast.value_or(true),
                       .first_epoch = wanted.first_epoch};
     settings.layout = test_case.topology ? layout_of(test_case) : default_layout(indices);
     machine_ = Machine::of(*settings.layout, fmt::format("{} {}", name(backend), devices_.all()[0].name()));
@@ -111,6 +115,14 @@ class LibrarySession final : public Session {
   bool staged_ = false;
 };
 
+bool offers_multicast(const Case& test_case) {
+  if (test_case.settings.multicast || !test_case.topology) return test_case.settings.multicast.value_or(true);
+  const Topology& topology = *test_case.topology;
+  const GpuFacts* facts = gpu_in_product_name(topology.gpu().name);
+  return facts != nullptr && facts->architecture >= 90 && layout_of(test_case).nodes() == 1 &&
+         !devices_of_kind(topology.blueprint(), ComponentKind::nvswitch).empty();
+}
+
 }  // namespace
 
 void issue_on(Communicator& communicator, const CaseCall& step, const Call& call, const Buffers& buffers,
@@ -155,7 +167,8 @@ emulator::Config emulator_config(const Case& test_case, const RunOptions& option
       .devices = static_cast<int>(gpus.size()),
       .shape = test_case.settings.device,
       .least_resident_blocks = std::max(32, lanes * sharing) * communicator_count(test_case),
-      .detect_races = test_case.settings.detect_races};
+      .detect_races = test_case.settings.detect_races,
+      .multicast = offers_multicast(test_case)};
   if (test_case.topology) {
     config.can_access_peer = [gpus, topology = *test_case.topology](int from, int to) {
       return topology.can_access_peer(gpus[from], gpus[to]);
@@ -173,6 +186,12 @@ PeerAccess emulated_access(const Case& test_case) {
     }
   }
   return PeerAccess::buffers;
+}
+
+bool has_emulated_switch(const Case& test_case) {
+  return !test_case.job && offers_multicast(test_case) && !test_case.settings.own_scratch &&
+         test_case.ranks >= 3 && std::ssize(used_gpus(test_case)) == test_case.ranks &&
+         emulated_access(test_case) != PeerAccess::messages;
 }
 
 Layout layout_of(const Case& test_case) {

@@ -16,8 +16,12 @@ std::vector<std::string> algorithms_to_try(const TuneRequest& request, const Run
                                            const Call& call) {
   if (!request.algorithms.empty()) return request.algorithms;
   std::vector<std::string> names;
-  const Request asked{call, layout_of(request.setting), PeerAccess::buffers, Placement::out_of_place,
-                      request.subject == Subject::host};
+  const Request asked{call,
+                      layout_of(request.setting),
+                      PeerAccess::buffers,
+                      Placement::out_of_place,
+                      request.subject == Subject::host,
+                      request.subject != Subject::host};
   for (const Candidate& candidate : options.algorithms().compare(asked).candidates) {
     if (candidate.obstacle.empty()) names.push_back(candidate.algorithm->name);
   }

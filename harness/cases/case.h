@@ -79,6 +79,8 @@ struct CaseSettings {
   int gpus = 0;     // Without a topology, rank r is on GPU r mod gpus. 0: a GPU each, up to eight.
   int threads = 1;  // Host threads that share the ranks out.
   LaunchShape launch;
+  int max_blocks = 0;
+  std::optional<bool> multicast;  // Whether emulated GPUs offer it. By default, if the topology would.
   emulator::Shape device;
   bool guards =
       true;  // Without them a buffer ends where its allocation does, so the emulator sees a read past it.

@@ -206,7 +206,7 @@ CaseCall read_call(const JsonField& object, int ranks) {
 
 CaseSettings read_settings(const JsonField& object) {
   object.allow_only({"scratch_bytes", "own_scratch", "first_epoch", "gpus", "threads", "launch", "device",
-                     "guards", "detect_races", "timeout_ms"});
+                     "max_blocks", "multicast", "guards", "detect_races", "timeout_ms"});
   CaseSettings settings;
   if (const auto field = object.find("scratch_bytes")) {
     settings.scratch_bytes = field->size();
@@ -219,6 +219,8 @@ CaseSettings read_settings(const JsonField& object) {
   if (const auto field = object.find("first_epoch")) settings.first_epoch = field->integer(0, UINT32_MAX);
   read(object, "gpus", settings.gpus, 1, 1024);
   read(object, "threads", settings.threads, 1, 1024);
+  read(object, "max_blocks", settings.max_blocks, 0, 1 << 16);
+  if (const auto field = object.find("multicast")) settings.multicast = field->boolean();
   read(object, "guards", settings.guards);
   read(object, "detect_races", settings.detect_races);
   read(object, "timeout_ms", settings.timeout_ms, 1, INT_MAX);

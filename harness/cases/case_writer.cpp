@@ -97,6 +97,8 @@ Json settings_to_json(const CaseSettings& settings) {
   set_unless(object, "first_epoch", settings.first_epoch, usual.first_epoch);
   set_unless(object, "gpus", settings.gpus, usual.gpus);
   set_unless(object, "threads", settings.threads, usual.threads);
+  set_unless(object, "max_blocks", settings.max_blocks, usual.max_blocks);
+  if (settings.multicast) object.set("multicast", *settings.multicast);
   set_unless(launch, "blocks", settings.launch.blocks, 0);
   set_unless(launch, "threads", settings.launch.threads, 0);
   set_unless_empty(object, "launch", launch);

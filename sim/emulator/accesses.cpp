@@ -114,7 +114,7 @@ void check_access(Block& block, const Touch& touch, std::size_t alignment) {
     reject_access(block, touch, "misaligned");
   if (allocation->mapped != nullptr) {  // Only for the host compiler's kernels. The others have translated.
     const Landing landing = translate(block, *allocation, touch, 0);
-    if (landing.is_multicast) reject_access(block, touch, "the emu backend has no multicast");
+    if (landing.is_multicast) reject_access(block, touch, "a multicast range takes only multimem accesses");
     Touch physical = touch;
     physical.address = landing.address;
     return check_access(block, physical, alignment);

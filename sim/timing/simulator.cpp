@@ -107,8 +107,8 @@ Simulator::Simulator(const Algorithm& algorithm, const Request& request, const T
             .costs = conditions.costs,
             .exact_steps = conditions.exact_steps,
             .blocks_of_a_rank = blocks_of_a_rank(request.layout, topology, conditions.costs),
-            .is_native = algorithm.native != nullptr,
-            .sends_packets = algorithm.native && algorithm.native(request).packet_bytes > 0,
+            .is_native = algorithm.native != nullptr || algorithm.protocol == Protocol::packets,
+            .sends_packets = algorithm.protocol == Protocol::packets,
             .graph = build_graph(algorithm, request, symmetry, conditions.costs),
             .starts_us = start_times(conditions, request.ranks(), symmetry.period_ranks)});
   Fabric fabric(topology, conditions, symmetry.period_nodes);
@@ -157,7 +157,7 @@ VirtualTime virtual_time(const Call& call, const Algorithm& algorithm, PeerAcces
   const Layout layout = Layout::of(topology, gpu_of_rank);
   validate(call, layout.ranks);
   // Placement changes no plan, but a plan from a file may be for one placement only.
-  Request request{call, layout, access, Placement::in_place};
+  Request request{call, layout, access, Placement::in_place, false, true};
   if (!obstacle(algorithm, request).empty()) request.placement = Placement::out_of_place;
   if (const std::string why = obstacle(algorithm, request); !why.empty())
     refuse_algorithm("algorithm {} does not apply to {}: {}", algorithm.name, describe(call), why);

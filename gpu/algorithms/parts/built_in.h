@@ -27,7 +27,8 @@ namespace lockstep::algorithms {
   add(scattered)                          \
   add(relay)                              \
   add(centralized)                        \
-  add(hierarchical)
+  add(hierarchical)                       \
+  add(nvls)
 // clang-format on
 
 #define LOCKSTEP_DECLARE(name) Algorithm name();
@@ -42,6 +43,9 @@ Precision input_precision(const Call& call);
 
 // What partial results must be stored and travel as.
 Precision partial_precision(const Call& call);
+
+// Whether an NVSwitch may do the adding of a call.
+bool suits_switch_sum(const Call& call);
 
 // Why a call can't be summed one rank after another, or "".
 std::string chain_obstacle(const Request& request);

@@ -76,6 +76,11 @@ double time_us(const Request& request, const Work& work) {
   if (!shares_memory(request))
     round_us += work.near_hops * hop_us(layout, false) + work.far_hops * hop_us(layout, true);
   const double rounds = std::max(1.0, work.scratch_bytes / usual_scratch_bytes);
+  if (request.protocol == Protocol::packets && !request.on_host) {
+    const double hops_us = shares_memory(request) ? overheads.message_us : hop_us(layout, false);
+    return overheads.launch_us + rounds * (work.near_hops + work.far_hops) * (0.2 + hops_us) +
+           2 * widening(request.call, work) * bytes_us(request, work);
+  }
   return overheads.launch_us + (work.native ? 0 : overheads.interpreter_us) + rounds * round_us +
          widening(request.call, work) * bytes_us(request, work);
 }

@@ -43,10 +43,12 @@ GpuDomain::GpuDomain(const Device& device, std::vector<int> ranks, int all_ranks
       warp_threads_(gpu().attribute(driver::attribute_warp_size)),
       tables_(device, ranks_.size() * sizeof(int) + all_ranks * sizeof(RankMemory)),
       cache_(device, program_capacity(ranks_.size(), all_ranks)),
-      transient_(device, cache_.size()),
+      uploads_(device),
       extents_(device, extent_capacity(all_ranks) * sizeof(Extent)),
       barrier_(device, sizeof(kernels::GridBarrier)),
-      order_(device) {}
+      order_(device) {
+  kept_for_graphs_.emplace_back(device, cache_.size());
+}
 
 void GpuDomain::publish(std::span<const RankMemory> memory, StreamHandle stream) {
   device_.copy(tables_.data(), memory.data(), memory.size_bytes(), stream);
@@ -75,25 +77,43 @@ bool GpuDomain::can_share(std::span<const Launch> others, const Launch& next) co
          grid.blocks * (is_alone ? 1 : 2) <= resident;
 }
 
+void GpuDomain::place(Launch& launch, Programs& placed, const Memory& memory, StreamHandle stream) const {
+  if (launch.part == nullptr) return;
+  if (!placed.places.contains(launch.program)) {
+    stage(gpu(), memory.data() + placed.used, launch.part->bytes, stream);
+    placed.places[launch.program] =
+        memory.data() + std::exchange(placed.used, placed.used + launch.part->bytes.size());
+  }
+  launch.arguments.program = placed.places[launch.program];
+  std::uint32_t& cached_bytes = launch.arguments.shared.program_bytes;
+  cached_bytes = std::min<std::size_t>(cached_bytes, launch.part->bytes.size());
+}
+
 void GpuDomain::place_programs(std::span<Launch> launches) {
-  const LaunchStreams& on = launches[0].on;
-  Programs for_graph;
-  Programs& placed = on.capture != 0 ? for_graph : cached_;
-  std::byte* const memory = (on.capture != 0 ? transient_ : cache_).data();
-  std::size_t needed = 0;
+  if (cached_.used + cached_.bytes_missing(launches) > cache_.size()) cached_ = {};
+  for (Launch& launch : launches) place(launch, cached_, cache_, launches[0].on.lead());
+}
+
+// The upload takes a turn of its own, which every replay then follows.
+void GpuDomain::keep_programs(std::span<Launch> launches) {
+  const std::size_t missing = kept_.bytes_missing(launches);
+  const RelaxedCapture relaxed(gpu());
+  if (kept_.used + missing > cache_.size()) {
+    kept_for_graphs_.emplace_back(device_, cache_.size());
+    kept_.used = 0;
+  }
+  const LaunchStreams beside(gpu(), uploads_);
+  if (missing > 0) order_.take_turn(beside);
+  for (Launch& launch : launches) place(launch, kept_, kept_for_graphs_.back(), uploads_);
+  if (missing > 0) order_.end_turn(beside);
+}
+
+std::size_t GpuDomain::Programs::bytes_missing(std::span<const Launch> launches) const {
+  std::size_t bytes = 0;
   for (const Launch& launch : launches) {
-    if (launch.part != nullptr && !placed.offsets.contains(launch.program))
-      needed += launch.part->bytes.size();
+    if (launch.part != nullptr && !places.contains(launch.program)) bytes += launch.part->bytes.size();
   }
-  if (placed.used + needed > cache_.size()) placed = {};
-  for (Launch& launch : launches) {
-    if (launch.part == nullptr) continue;
-    if (!placed.offsets.contains(launch.program)) {
-      stage(gpu(), memory + placed.used, launch.part->bytes, on.lead());
-      placed.offsets[launch.program] = std::exchange(placed.used, placed.used + launch.part->bytes.size());
-    }
-    launch.arguments.program = memory + placed.offsets[launch.program];
-  }
+  return bytes;
 }
 
 void GpuDomain::launch_group(std::span<const Launch> launches) {
@@ -118,7 +138,7 @@ void GpuDomain::launch(std::span<Launch> launches) {
   order_.join_streams(first.on);
   order_.take_turn(first.on);
 
-  place_programs(launches);
+  first.on.capture == 0 ? place_programs(launches) : keep_programs(launches);
   for (Launch& launch : launches) {
     kernels::Arguments& arguments = launch.arguments;
     arguments.memory = reinterpret_cast<const RankMemory*>(tables_.data());

@@ -48,11 +48,15 @@ class GpuDomain {
 
  private:
   struct Programs {
-    std::map<std::shared_ptr<const Program>, std::size_t> offsets;
+    std::size_t bytes_missing(std::span<const Launch> launches) const;
+
+    std::map<std::shared_ptr<const Program>, const std::byte*> places;
     std::size_t used = 0;
   };
 
   void place_programs(std::span<Launch> launches);
+  void keep_programs(std::span<Launch> launches);
+  void place(Launch& launch, Programs& placed, const Memory& memory, StreamHandle stream) const;
   void launch_group(std::span<const Launch> launches);
 
   Device device_;
@@ -60,12 +64,13 @@ class GpuDomain {
   int warp_threads_;
 
   Memory tables_;
-  // Programs stay in the cache between calls. A graph can't count on that, and uses `transient_`.
+  // Programs stay in the cache between calls. A graph can't count on that, so its own are kept for good.
   Memory cache_;
-  Memory transient_;
+  std::vector<Memory> kept_for_graphs_;
+  Stream uploads_;  // Outside any capture.
   Memory extents_;
   Memory barrier_;
-  Programs cached_;
+  Programs cached_, kept_;
   StreamOrder order_;
 };
 

@@ -6,6 +6,7 @@
 
 #include "algorithms/parts/built_in.h"
 #include "device/gpu_arguments.h"
+#include "engine/gpu/accepted_calls.h"
 #include "engine/gpu/gpu_resources.h"
 #include "executor/tiling.h"
 #include "kernels/limits.h"
@@ -24,11 +25,19 @@ std::optional<kernels::GroupEntry> group_entry(const Code& code, Type type) {
     if (listed == type) entry.exponent_bits = bits;
   }
   if (!code.native) return entry;
-  entry.family = code.native->name.starts_with("one_shot") ? Family::one_shot : Family::two_shot;
-  const char* family = entry.family == Family::one_shot ? "one_shot" : "two_shot";
-  if (code.native->image != nullptr || code.native->name != algorithms::kernel_name(family, type))
+  entry.family = Family::two_shot;
+  if (code.native->image != nullptr || code.native->name != algorithms::kernel_name("two_shot", type))
     return std::nullopt;
   return entry;
+}
+
+// The same on all ranks, even where their buffers are not.
+std::uint64_t longer_buffer_bytes(const Work& work, int ranks) {
+  const Call& call = work.operations[0]->call;
+  const int blocks = !work.descriptor ? 1
+                                      : std::max(block_count(call, ranks, call.root, Side::input),
+                                                 block_count(call, ranks, call.root, Side::output));
+  return work.count * size_of(work.type) * blocks;
 }
 
 // The streams of sends and receives that ran beside the rest of their group now wait for them.
@@ -58,9 +67,15 @@ class GpuEngine final : public Engine {
     const auto goes = [this](kernels::Path way) {
       return [this, way](int from, int to) { return resources_->windows->path(from, to) == way; };
     };
-    return {comm.routes.domain, goes(kernels::Path::near),
-            comm.routes.uses_network ? goes(kernels::Path::forwarded) : decltype(Target::forwards)()};
+    return {
+        .domains = comm.routes.domain,
+        .reaches = goes(kernels::Path::near),
+        .forwards = comm.routes.uses_network ? goes(kernels::Path::forwarded) : decltype(Target::forwards)(),
+        .joins_copies = true,
+        .multicasts = has_switch()};
   }
+
+  bool has_switch() const override { return resources_->switch_memory->object != nullptr; }
 
   PeerAccess access(bool buffers_reach_peers) const override {
     if (!comm.routes.all_near) return PeerAccess::messages;
@@ -69,6 +84,7 @@ class GpuEngine final : public Engine {
   }
 
   void inspect(Operation& operation) const override {
+    if (accepted_.has(operation)) return;
     const Gpu& gpu = resources_->domain(operation.rank).gpu();
     const Gpu::Current current(gpu);
     require_stream(gpu, operation.rank, operation.stream);
@@ -95,7 +111,7 @@ class GpuEngine final : public Engine {
   Launched launch(Work work) override {
     const Code& code = work.code;
     const std::vector<Piece> parts = pieces(code, work.type);
-    const Fit shape = resources_->fit(code, parts, work.shape);
+    const Fit shape = resources_->fit(code, parts, work.shape, longer_buffer_bytes(work, comm.ranks()));
     assert(shape.most_slices > 0);
     kernels::Arguments arguments = common_arguments();
     arguments.element_bytes = static_cast<std::uint32_t>(size_of(work.type));
@@ -108,21 +124,20 @@ class GpuEngine final : public Engine {
           std::min<std::uint64_t>(threads, round_up(useful, parts[0].domain->warp_threads())));
       arguments.slices = std::min<std::uint64_t>(shape.most_slices, divide_up(useful, threads));
     } else {
-      const auto [tiling, slices] = choose_tiling(
-          *code.program, {work.count, arguments.element_bytes, code.even_pieces, resources_->sizes.plan_bytes,
-                          shape.most_slices, std::uint64_t{16} * threads});
-      arguments.tiling = tiling;
-      arguments.slices = slices;
+      threads = tile(work, shape, parts[0].domain->warp_threads(), arguments);
     }
 
     // Whatever can be refused is refused before the first launch.
+    Gpu::Current current(first_gpu());
     const std::map<int, LaunchStreams> streams = streams_by_domain(by_domain(work.operations));
     arguments.call = static_cast<std::uint32_t>(announce(work).number);
     const auto entry = work.may_wait ? group_entry(code, work.type) : std::nullopt;
     std::map<int, GpuDomain::Launch> launches;
     for (const Piece& piece : parts) {
       const Grid grid{piece.lanes * arguments.slices, static_cast<unsigned>(threads),
-                      static_cast<unsigned>(shared_bytes(code)), resources_->waits(code)};
+                      static_cast<unsigned>(shared_bytes(code)),
+                      resources_->waits(code) && arguments.slices > shape.plain_slices,
+                      resources_->domain_sizes.size() > 1};
       const int number = comm.routes.domain[piece.domain->ranks()[0]];
       const std::span<const kernels::Extent> extents = work.extents_on(piece.domain->device());
       launches.emplace(number, GpuDomain::Launch{piece.kernel, grid, streams.at(number),
@@ -130,17 +145,23 @@ class GpuEngine final : public Engine {
                                                  piece.part, arguments, entry});
     }
     hold(std::move(launches));
-    if (!work.may_wait) launch_held(true);
+    if (!work.may_wait) launch_held(true, current);
+    if (!steers_by_inspection(work)) accepted_.add(work.operations);
     const int lanes = code.native ? 1 : static_cast<int>(code.program->most_lanes);
     return {{lanes * static_cast<int>(arguments.slices), threads},
             divide_up(arguments.tiling.tiles, arguments.slices)};
   }
 
   bool shares_launches() const override { return true; }
-  void flush() override { launch_held(false); }
+  void flush() override {
+    if (held_.empty()) return;
+    Gpu::Current current(first_gpu());
+    launch_held(false, current);
+  }
 
   std::unique_ptr<P2pBatch> start_messages(std::span<Operation* const> messages, bool beside) override {
     const auto sorted = by_domain(messages);
+    const Gpu::Current current(first_gpu());
     const std::map<int, LaunchStreams> streams = streams_by_domain(sorted);
     for (const Operation* it : messages) {
       comm.abort().departures.count_message(it->rank, it->peer, it->kind == Operation::Kind::send,
@@ -160,6 +181,7 @@ class GpuEngine final : public Engine {
         beside ? void(batch->beside.emplace_back(&launcher, launched)) : launcher.rejoin(launched);
       });
     }
+    accepted_.add(messages);
     return batch;
   }
 
@@ -182,15 +204,51 @@ class GpuEngine final : public Engine {
     return locks;
   }
 
-  void launch_held(bool is_first) {
+  const Gpu& first_gpu() const { return *gpus_.begin()->second; }
+
+  void launch_held(bool is_first, Gpu::Current& current) {
     const auto locks = lock_gpus();
     for (auto& entry : std::exchange(held_, {})) {
       launch_or_abort(std::exchange(is_first, false), entry.second[0].on, [&] {
         GpuDomain& domain = *domains_.at(entry.first);
-        const Gpu::Current current(domain.gpu());
+        current.move_to(domain.gpu());
         domain.launch(entry.second);
       });
     }
+  }
+
+  // Whether the choice of its code rests, or could next time, on what memory its buffers are.
+  bool steers_by_inspection(const Work& work) const {
+    if (!comm.is_one_launch_set() || gpus_.size() == 1) return false;
+    return work.code.native || work.code.program->touches_peer_buffers || !work.descriptor ||
+           !std::ranges::all_of(work.operations, &Operation::reaches_peers);
+  }
+
+  // Fills in a plan's arguments, and returns its threads: no more than a tile has work for.
+  int tile(const Work& work, const Fit& shape, int warp, kernels::Arguments& arguments) const {
+    const Program& program = *work.code.program;
+    const auto [tiling, slices] = choose_tiling(
+        program, {work.count, arguments.element_bytes, work.code.even_pieces, resources_->sizes.plan_bytes,
+                  shape.most_slices, std::uint64_t{16} * shape.threads, slot_bytes(program)});
+    constexpr std::uint64_t most_rounds = 1 << 28;
+    if (divide_up(tiling.tiles, slices) * std::max(program.laps, 1U) > most_rounds)
+      refuse("the call would use its scratch over {} times; give it more", most_rounds);
+    arguments.tiling = tiling;
+    arguments.slices = slices;
+    arguments.shared = shared_layout(program);
+    const int spared = program.semaphores > 0 && program.laps == 0 ? warp : 0;
+    // A thread has several packs of a copy in flight, but only one of a reduction.
+    const std::uint64_t tile_packs = divide_up(tiling.tile_length * arguments.element_bytes, 16);
+    const std::uint64_t packs =
+        std::max(divide_up(tile_packs * program.most_moves, 4), program.most_sources > 1 ? tile_packs : 1);
+    const int threads =
+        static_cast<int>(std::min<std::uint64_t>(shape.threads, round_up(packs, warp) + spared));
+    arguments.spared_threads = threads >= 4 * warp || threads < shape.threads ? spared : 0;
+    return threads;
+  }
+
+  std::size_t slot_bytes(const Program& program) const {
+    return program.laps > 0 ? resources_->sizes.packet_bytes / 32 * 32 : resources_->sizes.plan_bytes;
   }
 
   // Kernels that are already launched, by this launch set or another, would wait for one that failed to.
@@ -225,6 +283,13 @@ class GpuEngine final : public Engine {
         return fmt::format("its program is too large: a GPU has room for {} bytes and {} buffers", room,
                            GpuDomain::extent_capacity(comm.ranks()));
       }
+    }
+    if (std::cmp_greater(program.most_lanes, resources_->max_blocks))
+      return fmt::format("it needs a block for each of {} lanes, and max_blocks is {}", program.most_lanes,
+                         resources_->max_blocks);
+    if (least_slot_bytes(program) > slot_bytes(program)) {
+      return fmt::format("it needs {} bytes of scratch for {}, and has {}", least_slot_bytes(program),
+                         program.laps > 0 ? "packets" : "the switch", slot_bytes(program));
     }
     return scratch_obstacle(program, resources_->sizes.plan_bytes);
   }
@@ -267,7 +332,6 @@ class GpuEngine final : public Engine {
     std::map<int, LaunchStreams> streams;
     for (const auto& [number, own] : sorted) {
       const Gpu& gpu = domains_.at(number)->gpu();
-      const Gpu::Current current(gpu);
       std::vector<RankStream> given;
       for (const Operation* it : own) given.push_back({it->rank, it->stream, it->thread});
       streams.try_emplace(number, gpu, given);
@@ -276,6 +340,7 @@ class GpuEngine final : public Engine {
   }
 
   std::shared_ptr<GpuResources> resources_;
+  AcceptedCalls accepted_;
   std::map<int, GpuDomain*> domains_;                   // Those of this launch set.
   std::map<int, Gpu*> gpus_;                            // Theirs, by index.
   std::map<int, std::vector<GpuDomain::Launch>> held_;  // By domain.

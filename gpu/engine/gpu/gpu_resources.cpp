@@ -5,21 +5,21 @@
 
 #include "algorithms/parts/built_in.h"
 #include "device/gpu_arguments.h"
+#include "executor/tiling.h"
 #include "kernels/limits.h"
 #include "kernels/program.h"
 
 namespace lockstep {
 namespace {
 
-// Blocks that wait for other GPUs leave most of this one free. Links need no more, and another communicator's
+// Blocks that wait for other GPUs leave most of this one free. Another communicator's
 // kernel that could not start here would deadlock with ours if it had started there.
-constexpr int most_blocks_across_gpus = 32;
 constexpr int share_across_gpus = 4;
 
 std::vector<const Kernel*> collective_kernels(Gpu& gpu) {
   std::vector<const Kernel*> all;
   for (const Type type : all_types()) {
-    for (const char* family : {"execute", "one_shot", "two_shot"})
+    for (const char* family : {"execute", "two_shot"})
       all.push_back(&gpu.kernel(algorithms::kernel_name(family, type)));
   }
   return all;
@@ -31,9 +31,8 @@ void reduce_to_gpu(Capacity& capacity, Gpu& gpu) {
   const std::vector<const Kernel*> all = collective_kernels(gpu);
   for (const Kernel* kernel : all) capacity.threads = std::min(capacity.threads, kernel->best_threads);
   for (const Kernel* kernel : all) {
-    capacity.blocks = std::min(capacity.blocks,
-                               gpu.resident_blocks(*kernel, capacity.threads,
-                                                   kernels::max_step_operands * sizeof(kernels::Endpoint)));
+    capacity.blocks =
+        std::min(capacity.blocks, gpu.resident_blocks(*kernel, capacity.threads, kernels::most_shared_bytes));
   }
 }
 
@@ -69,7 +68,7 @@ ScratchSizes choose_scratch_sizes(const CommContext& comm) {
   if (total == 0)
     total = std::max(std::clamp<std::size_t>(128 * threads / sharing, 16 << 10, 32 << 20),
                      std::size_t{2048} * comm.ranks());
-  const std::size_t packet_bytes = total / 4 / 16 * 16;
+  const std::size_t packet_bytes = std::min<std::size_t>(total / 4 / 16 * 16, 1 << 30);  // See epochs.h.
   const std::size_t plan_bytes = (total - packet_bytes) / 16 * 16;
   return {plan_bytes, packet_bytes, multiprocessors >= 32 && comm.ranks() <= 64 ? 512U : 128U};
 }
@@ -94,7 +93,8 @@ int widest_part(const Program& program) {
 
 GpuResources::GpuResources(CommContext& comm) : comm_(comm) {
   const Sharing sharing = sharing_of_gpus(comm);
-  Capacity capacity{INT32_MAX, INT32_MAX, sharing.most_processes};
+  Capacity capacity{INT32_MAX, INT32_MAX, sharing.most_processes,
+                    comm.settings.max_blocks > 0 ? comm.settings.max_blocks : INT32_MAX};
   const auto offers = comm.group->all_or_none([&] {
     // Launch sets wait for each other on their GPUs, and sharing memory makes emulated ones run unprompted.
     const auto pin = comm.is_one_launch_set() ? SharedMemory::allocate_unshared : SharedMemory::allocate;
@@ -113,18 +113,26 @@ GpuResources::GpuResources(CommContext& comm) : comm_(comm) {
              std::min(sizes.semaphores, their_sizes.semaphores)};
     capacity.threads = std::min(capacity.threads, their_capacity.threads);
     capacity.blocks = std::min(capacity.blocks, their_capacity.blocks);
+    capacity.allowed_blocks = std::min(capacity.allowed_blocks, their_capacity.allowed_blocks);
   }
+  max_blocks = capacity.allowed_blocks;
   largest_domain_ = *std::ranges::max_element(domain_sizes);
   if (!comm.is_one_launch_set()) agreed_ = capacity;
   windows.emplace(comm, sizes);
+  switch_memory.emplace(comm, sizes.plan_bytes);
   comm.group->all_or_none([&] {
     for (auto& [number, own] : local_) {
       const Stream stream(own.device());
-      own.publish(windows->view(own.device()).collectives, stream);
+      std::vector<kernels::RankMemory> memory = windows->view(own.device()).collectives;
+      for (const auto& [rank, addresses] : switch_memory->addresses) {
+        memory[rank].switched = addresses.own;
+        memory[rank].multicast = addresses.all;
+      }
+      own.publish(memory, stream);
       stream.synchronize();
       const Gpu::Current current(own.gpu());
       if (!comm.is_one_launch_set())
-        p2p.try_emplace(number, own.device(), own.ranks(), *windows, sharing.most_ranks);
+        p2p.try_emplace(number, own.device(), own.ranks(), *windows, sharing.most_ranks, max_blocks);
     }
   });
 }
@@ -173,15 +181,27 @@ void GpuResources::check_given_scratch() {
   }
 }
 
+kernels::SharedLayout shared_layout(const Program& program) {
+  constexpr std::size_t largest_cached_program = 8 << 10;
+  const auto task = static_cast<std::uint32_t>(
+      round_up(kernels::task_bytes + program.most_operands * sizeof(kernels::Endpoint), 16));
+  if (2 * task + largest_cached_program > kernels::most_shared_bytes) return {0, task, 0};
+  const std::size_t bytes = std::ranges::max(program.sizes, {}, &Program::Size::bytes).bytes;
+  return {task, 2 * task, static_cast<std::uint32_t>(bytes <= largest_cached_program ? bytes : 0)};
+}
+
 std::size_t shared_bytes(const Code& code) {
-  return code.native ? code.native->shared_bytes : code.program->most_operands * sizeof(kernels::Endpoint);
+  if (code.native) return code.native->shared_bytes;
+  const kernels::SharedLayout layout = shared_layout(*code.program);
+  return layout.program + layout.program_bytes;
 }
 
 bool GpuResources::waits(const Code& code) const {
   return code.native ? code.native->ranks_wait || domain_sizes.size() > 1 : code.program->semaphores > 0;
 }
 
-Fit GpuResources::fit(const Code& code, std::span<const Piece> pieces, const LaunchShape& wanted) const {
+Fit GpuResources::fit(const Code& code, std::span<const Piece> pieces, const LaunchShape& wanted,
+                      std::uint64_t bytes) const {
   int threads = wanted.threads > 0 ? wanted.threads : INT32_MAX;
   int slices = 0;
   if (agreed_) {
@@ -193,15 +213,16 @@ Fit GpuResources::fit(const Code& code, std::span<const Piece> pieces, const Lau
     while (slices == 0 && threads > 1) slices = resident_slices(code, pieces, threads /= 2);
   }
   if (slices == 0 && waits(code)) return {};
-  int blocks = wanted.blocks;
+  int blocks = wanted.blocks > 0 ? wanted.blocks : INT32_MAX;
+  int plain_slices = 0;
   if (agreed_ || pieces.size() > 1) {
-    slices /= share_across_gpus * (agreed_ ? agreed_->sharers : 1);
-    if (blocks == 0) blocks = most_blocks_across_gpus;
+    plain_slices = slices /= share_across_gpus * (agreed_ ? agreed_->sharers : 1);
+    if (wanted.blocks == 0) blocks = usual_blocks_across_gpus(bytes, !comm_.routes.uses_network);
   }
-  if (blocks > 0) slices = std::min<int>(slices, blocks / (code.native ? 1 : code.program->most_lanes));
+  slices = std::min<int>(slices, std::min(blocks, max_blocks) / (code.native ? 1 : code.program->most_lanes));
   if (waits(code))
     slices = std::min<int>(slices, sizes.semaphores / (code.native ? 1 : code.program->pair_semaphores));
-  return {threads, static_cast<std::uint32_t>(std::max(slices, 1))};
+  return {threads, static_cast<std::uint32_t>(std::max(slices, 1)), static_cast<std::uint32_t>(plain_slices)};
 }
 
 }  // namespace lockstep

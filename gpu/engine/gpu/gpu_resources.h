@@ -8,6 +8,7 @@
 #include "engine/engine.h"
 #include "engine/gpu/gpu_domain.h"
 #include "engine/gpu/p2p_launcher.h"
+#include "engine/gpu/switch_memory.h"
 
 namespace lockstep {
 
@@ -22,6 +23,8 @@ struct Piece {
 struct Fit {
   int threads = 0;
   std::uint32_t most_slices = 0;  // 0: not even one slice can be resident.
+  std::uint32_t plain_slices =
+      0;  // With no more, the blocks leave so much room that any launch starts them all.
 };
 
 // What every GPU of a job can hold, with any of the library's kernels. Launch sets can't ask each other's
@@ -30,7 +33,8 @@ struct Capacity {
   int threads;
   int blocks;
   int sharers;  // The most processes on one GPU.
-  LOCKSTEP_FIELDS(threads, blocks)
+  int allowed_blocks;
+  LOCKSTEP_FIELDS(threads, blocks, allowed_blocks)
 };
 
 // The engines of a process share it, and each changes only the domains of its own launch set.
@@ -42,13 +46,16 @@ class GpuResources {
   void drain() noexcept;  // Afterwards it needs nothing of the communicator.
 
   // Chooses the shape of a launch, such that blocks that wait for each other are resident together. All GPUs
-  // get one shape, since a slice deals with the same slice of its peers.
-  Fit fit(const Code& code, std::span<const Piece> pieces, const LaunchShape& wanted) const;
+  // get one shape, since a slice deals with the same slice of its peers. `bytes` is of the longer buffer.
+  Fit fit(const Code& code, std::span<const Piece> pieces, const LaunchShape& wanted,
+          std::uint64_t bytes = 0) const;
   bool waits(const Code& code) const;
 
   std::vector<int> domain_sizes;  // In ranks.
   ScratchSizes sizes{};
+  int max_blocks = 0;  // For each rank: the least that any process allows.
   std::optional<Windows> windows;
+  std::optional<SwitchMemory> switch_memory;
   std::map<int, P2pLauncher> p2p;  // By domain, unless all ranks are one launch set.
 
  private:
@@ -62,6 +69,7 @@ class GpuResources {
   std::optional<Capacity> agreed_;
 };
 
+kernels::SharedLayout shared_layout(const Program& program);  // For its largest part.
 std::size_t shared_bytes(const Code& code);
 
 }  // namespace lockstep

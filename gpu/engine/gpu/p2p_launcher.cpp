@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <set>
+#include <utility>
 
 #include "engine/p2p_work.h"
 #include "executor/tiling.h"
@@ -16,7 +17,7 @@ constexpr std::size_t first_table_bytes = 128 << 10;  // For some thousands of m
 }  // namespace
 
 P2pLauncher::P2pLauncher(const Device& device, std::span<const int> ranks, const Windows& windows,
-                         int sharers)
+                         int sharers, int max_blocks)
     : device_(device),
       windows_(windows),
       memory_table_(device, std::span(windows.view(device).channels).size_bytes()) {
@@ -30,8 +31,8 @@ P2pLauncher::P2pLauncher(const Device& device, std::span<const int> ranks, const
   // The kernels of all ranks on this GPU fit in a quarter of it.
   Gpu& gpu = *device.gpu();
   const Kernel& kernel = gpu.kernel("exchange");
-  most_blocks_ = std::clamp(
-      gpu.resident_blocks(kernel, kernel.best_threads, most_exchange_shared_bytes) / 4 / sharers, 1, 32);
+  plain_blocks_ = gpu.resident_blocks(kernel, kernel.best_threads, most_exchange_shared_bytes) / 4 / sharers;
+  most_blocks_ = std::clamp(plain_blocks_, 1, std::min(32, max_blocks));
 }
 
 std::byte* P2pLauncher::table_room(PerRank& rank, std::size_t bytes) const {
@@ -60,8 +61,14 @@ P2pLauncher::Launch P2pLauncher::launch(std::span<Operation* const> messages, La
   arguments.memory = reinterpret_cast<const kernels::RankMemory*>(memory_table_.data());
   arguments.semaphores = channel_semaphores;
   arguments.slices = windows_.channel_sizes().slices;
+  const kernels::SlotRing& ring = windows_.channel_sizes().ring;
+  arguments.element_bytes = 1;
+  arguments.tiling.tile_length = ring.packet_bytes;
+  const std::uint64_t longest = std::ranges::max(sorted.messages, {}, &kernels::P2pMessage::bytes).bytes;
+  const auto used_slices = static_cast<std::uint32_t>(
+      std::clamp<std::uint64_t>(divide_up(longest, ring.piece_bytes), 1, arguments.slices));
   kernels::ExchangeParameters parameters{arguments, static_cast<std::uint32_t>(sorted.work.size()),
-                                         windows_.channel_sizes().ring, windows_.has_synchronous_sends()};
+                                         used_slices, ring, windows_.has_synchronous_sends()};
 
   Gpu& gpu = *device_.gpu();
   const Gpu::Current current(gpu);
@@ -78,7 +85,7 @@ P2pLauncher::Launch P2pLauncher::launch(std::span<Operation* const> messages, La
     stage(gpu, room, table, on.lead());
     parameters.staged_table = room;
   }
-  const std::size_t channels = sorted.work.size() * arguments.slices;
+  const std::size_t channels = sorted.work.size() * used_slices;
   const std::size_t most_cursors =
       (most_exchange_shared_bytes - sizeof(kernels::ExchangeTurn)) / sizeof(kernels::Cursor);
   const std::size_t blocks =
@@ -88,7 +95,7 @@ P2pLauncher::Launch P2pLauncher::launch(std::span<Operation* const> messages, La
   const Kernel& kernel = gpu.kernel("exchange");
   gpu.launch(kernel,
              {static_cast<unsigned>(blocks), static_cast<unsigned>(kernel.best_threads),
-              static_cast<unsigned>(shared), true},
+              static_cast<unsigned>(shared), std::cmp_greater(blocks, plain_blocks_), true},
              &parameters, on.lead());
   // The first rank's turn ends last: the streams wait for that, and a capture may leave no node unjoined.
   for (auto rank = ranks.rbegin(); rank != ranks.rend(); ++rank) ranks_.at(*rank).order.end_turn(on);

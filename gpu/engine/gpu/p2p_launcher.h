@@ -17,7 +17,8 @@ class P2pLauncher {
     LaunchStreams on;
   };
 
-  P2pLauncher(const Device& device, std::span<const int> ranks, const Windows& windows, int sharers);
+  P2pLauncher(const Device& device, std::span<const int> ranks, const Windows& windows, int sharers,
+              int max_blocks);
 
   // The kernel follows the earlier work of all the streams. With `beside` it runs on none of them, so that
   // their later work need not wait for it until `rejoin`.
@@ -43,6 +44,7 @@ class P2pLauncher {
   const Windows& windows_;
   Memory memory_table_;
   std::map<int, PerRank> ranks_;
+  int plain_blocks_;  // See Fit::plain_slices.
   int most_blocks_;
 };
 

@@ -26,6 +26,12 @@ enum class PeerAccess {
   buffers,  // The call's inputs and outputs too.
 };
 
+// How GPUs pass a plan's messages. The host has one way.
+enum class Protocol {
+  simple,   // The data, a fence and a flag.
+  packets,  // A flag beside each word, as in NCCL's LL: twice the bytes, but no fence and no handshake.
+};
+
 struct Request {
   int ranks() const { return layout.ranks; }
 
@@ -34,6 +40,8 @@ struct Request {
   PeerAccess access = PeerAccess::messages;
   Placement placement = Placement::any;  // Of this call's buffers; `any` if the ranks differ.
   bool on_host = false;                  // The ranks run on CPUs, and the layout's links mean nothing.
+  bool has_switch = false;               // An NVSwitch can add for all ranks, and multicast to them.
+  Protocol protocol = Protocol::simple;  // That of the algorithm which is asked.
 };
 
 // A kernel that takes kernels::Arguments. Each rank gets the same number of blocks, all resident together.
@@ -67,6 +75,9 @@ struct Algorithm {
   // What GPUs run in place of the plan. The kernel must follow the plan.
   std::function<NativeKernel(const Request&)> native;
 
+  // Any name with the suffix "/packets" or "/simple" stands for that algorithm's plan in that protocol.
+  Protocol protocol = Protocol::simple;
+
   // Set if its plans are known to be right. A communicator proves any other plan before it first runs it.
   bool proved = false;
   // Set if its plans are right only when the count is a multiple of their pieces, which must then be equal.
@@ -79,7 +90,7 @@ struct Algorithm {
   // Makes the algorithm that "name:parameters" stands for, or throws an Error that says what is allowed. The
   // collection names the result.
   std::function<Algorithm(std::string_view parameters, const AlgorithmCollection&)> with_parameters;
-  // Parameters that selectors are offered, beside the plain algorithm.
+  // Parameters, or "/packets", that selectors are offered beside the plain algorithm.
   std::vector<std::string> variants;
 };
 

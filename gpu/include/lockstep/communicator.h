@@ -88,12 +88,14 @@ class Communicator {
   static Communicator join(const Job& job, const Device& device, const Settings& settings = {});
 
   // All ranks call it, and those of one color get a communicator, ranked by key and then by their rank here.
-  // A negative color gets none. Like `shrink` and `grow`, it waits, so each rank needs a thread.
-  std::optional<Communicator> split(std::int64_t color, int key = 0) const;
+  // A negative color gets none. Like `shrink` and `grow`, it waits, so each rank needs a thread. Here
+  // and in `shrink`, a `max_blocks` takes the place of the parent's.
+  std::optional<Communicator> split(std::int64_t color, int key = 0,
+                                    std::optional<int> max_blocks = {}) const;
 
   // All ranks but those left out call it. It works after a failure too, and then also leaves out lost ranks.
   // Unless those are known to have ended, it throws on all but a majority.
-  Communicator shrink(std::span<const int> left_out = {}) const;
+  Communicator shrink(std::span<const int> left_out = {}, std::optional<int> max_blocks = {}) const;
 
   // All ranks call it, and keep their numbers. The new ranks `join` the job of `id`, which has `size` ranks.
   Communicator grow(const UniqueId& id, int size) const;

@@ -24,6 +24,7 @@ using GraphExec = CUgraphExec_st*;
 using Module = CUmod_st*;
 using Stream = CUstream_st*;
 using Address = unsigned long long;
+using Wide = unsigned long long;  // Also the handle of memory that is not mapped yet.
 
 // Laid out as CUipcMemHandle and CUuuid are.
 struct IpcHandle {
@@ -31,6 +32,42 @@ struct IpcHandle {
 };
 struct Uuid {
   char bytes[16];
+};
+
+// Laid out as CUlaunchAttribute and CUlaunchConfig are.
+struct LaunchAttribute {
+  int kind;
+  union {
+    unsigned numbers[3];
+    const void* event;
+    char room[64];
+  } value;
+};
+struct LaunchConfiguration {
+  unsigned grid[3], block[3], shared_bytes;
+  Stream stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
+// Laid out as CUmemLocation, CUmemAccessDesc, CUmemAllocationProp and CUmulticastObjectProp are.
+struct MemoryLocation {
+  int type, id;
+};
+struct MemoryAccess {
+  MemoryLocation location;
+  int flags;
+};
+struct AllocationProperties {
+  int type, handle_types;
+  MemoryLocation location;
+  void* security;
+  std::uint64_t flags;
+};
+struct MulticastProperties {
+  unsigned devices;
+  std::size_t bytes;
+  unsigned long long handle_types, flags;
 };
 
 // X(our name, the name in cuda.h, value)
@@ -75,6 +112,14 @@ struct Uuid {
   X(attribute_capability_major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                  \
   X(attribute_capability_minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                  \
   X(attribute_uses_host_pointers, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 91) \
+  X(attribute_multicast, CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED, 132)                             \
+  X(function_ptx_version, CU_FUNC_ATTRIBUTE_PTX_VERSION, 5)                                        \
+  X(launch_sync_domain, CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN, 10)                                   \
+  X(sync_domain_remote, CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE, 1)                                       \
+  X(allocation_pinned, CU_MEM_ALLOCATION_TYPE_PINNED, 1)                                           \
+  X(location_device, CU_MEM_LOCATION_TYPE_DEVICE, 1)                                               \
+  X(access_read_write, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, 3)                                      \
+  X(handle_posix_descriptor, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)                          \
   X(link_has_atomics, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, 3)                          \
   X(pointer_memory_type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                                      \
   X(pointer_is_managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                                        \
@@ -108,7 +153,8 @@ LOCKSTEP_DRIVER_CONSTANTS(LOCKSTEP_DEFINE_CONSTANT)
 inline constexpr std::uintptr_t legacy_stream = 1;
 inline constexpr std::uintptr_t per_thread_stream = 2;
 
-// X(our name, the symbol in libcuda.so.1, parameters...). All are in every driver for CUDA 12.0 or later.
+// X(our name, the symbol in libcuda.so.1, parameters...). All are in every driver for CUDA 12.0 or later,
+// but for those of multicast, which are null before 12.1.
 #define LOCKSTEP_DRIVER_FUNCTIONS(X)                                                                        \
   X(init, cuInit, unsigned)                                                                                 \
   X(version, cuDriverGetVersion, int*)                                                                      \
@@ -124,12 +170,16 @@ inline constexpr std::uintptr_t per_thread_stream = 2;
   X(release_context, cuDevicePrimaryCtxRelease_v2, int)                                                     \
   X(push_context, cuCtxPushCurrent_v2, Context)                                                             \
   X(pop_context, cuCtxPopCurrent_v2, Context*)                                                              \
+  X(current_context, cuCtxGetCurrent, Context*)                                                             \
+  X(set_context, cuCtxSetCurrent, Context)                                                                  \
+  X(context_id, cuCtxGetId, Context, Wide*)                                                                 \
   X(context_device, cuCtxGetDevice, int*)                                                                   \
   X(synchronize_context, cuCtxSynchronize)                                                                  \
   X(enable_peer_access, cuCtxEnablePeerAccess, Context, unsigned)                                           \
   X(load_module, cuModuleLoadData, Module*, const void*)                                                    \
   X(unload_module, cuModuleUnload, Module)                                                                  \
   X(get_function, cuModuleGetFunction, Function*, Module, const char*)                                      \
+  X(function_attribute, cuFuncGetAttribute, int*, int, Function)                                            \
   X(best_block_size, cuOccupancyMaxPotentialBlockSize, int*, int*, Function, std::size_t (*)(int),          \
     std::size_t, int)                                                                                       \
   X(resident_blocks, cuOccupancyMaxActiveBlocksPerMultiprocessor, int*, Function, int, std::size_t)         \
@@ -142,6 +192,20 @@ inline constexpr std::uintptr_t per_thread_stream = 2;
   X(ipc_handle, cuIpcGetMemHandle, IpcHandle*, Address)                                                     \
   X(ipc_open, cuIpcOpenMemHandle_v2, Address*, IpcHandle, unsigned)                                         \
   X(ipc_close, cuIpcCloseMemHandle, Address)                                                                \
+  X(reserve_addresses, cuMemAddressReserve, Address*, std::size_t, std::size_t, Address, Wide)              \
+  X(free_addresses, cuMemAddressFree, Address, std::size_t)                                                 \
+  X(create_memory, cuMemCreate, Wide*, std::size_t, const AllocationProperties*, Wide)                      \
+  X(release_memory, cuMemRelease, Wide)                                                                     \
+  X(map_memory, cuMemMap, Address, std::size_t, std::size_t, Wide, Wide)                                    \
+  X(unmap_memory, cuMemUnmap, Address, std::size_t)                                                         \
+  X(set_access, cuMemSetAccess, Address, std::size_t, const MemoryAccess*, std::size_t)                     \
+  X(export_memory, cuMemExportToShareableHandle, void*, Wide, int, Wide)                                    \
+  X(import_memory, cuMemImportFromShareableHandle, Wide*, void*, int)                                       \
+  X(multicast_granularity, cuMulticastGetGranularity, std::size_t*, const MulticastProperties*, int)        \
+  X(create_multicast, cuMulticastCreate, Wide*, const MulticastProperties*)                                 \
+  X(join_multicast, cuMulticastAddDevice, Wide, int)                                                        \
+  X(bind_multicast, cuMulticastBindMem, Wide, std::size_t, Wide, std::size_t, std::size_t, Wide)            \
+  X(unbind_multicast, cuMulticastUnbind, Wide, int, std::size_t, std::size_t)                               \
   X(memory_info, cuMemGetInfo_v2, std::size_t*, std::size_t*)                                               \
   X(pointer_attributes, cuPointerGetAttributes, unsigned, int*, void**, Address)                            \
   X(copy, cuMemcpyAsync, Address, Address, std::size_t, Stream)                                             \
@@ -172,6 +236,7 @@ inline constexpr std::uintptr_t per_thread_stream = 2;
   X(destroy_graph_exec, cuGraphExecDestroy, GraphExec)                                                      \
   X(launch, cuLaunchKernel, Function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, \
     Stream, void**, void**)                                                                                 \
+  X(launch_with, cuLaunchKernelEx, const LaunchConfiguration*, Function, void**, void**)                    \
   X(launch_cooperative, cuLaunchCooperativeKernel, Function, unsigned, unsigned, unsigned, unsigned,        \
     unsigned, unsigned, unsigned, Stream, void**)
 

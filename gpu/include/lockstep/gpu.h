@@ -2,12 +2,15 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <tuple>
 
 #include "lockstep/device.h"
 #include "lockstep/driver.h"
+#include "lockstep/error.h"
 
 #pragma GCC visibility push(default)
 namespace lockstep {
@@ -22,6 +25,7 @@ struct Grid {
   unsigned threads;
   unsigned shared_bytes = 0;
   bool cooperative = false;  // All blocks resident together.
+  bool is_remote = false;  // It writes to other GPUs, so its fences are kept from holding up other kernels'.
 };
 
 struct PointerInfo {
@@ -45,9 +49,12 @@ class Gpu {
     Current(const Current&) = delete;
     Current& operator=(const Current&) = delete;
 
+    void move_to(const Gpu& gpu);  // Cheaper than a new scope. This one must be the innermost.
+
    private:
     const Gpu& gpu_;
     const void* outer_;
+    bool has_pushed_ = false;
   };
 
   Gpu(const driver::Table& table, int index);
@@ -69,15 +76,19 @@ class Gpu {
 
   // For destructors: runs `action` in the context, unless the driver has shut down.
   template <class Action>
-  bool quietly(Action action) const noexcept try {
-    const Current current(*this);
+  bool quietly(Action action) const noexcept {
+    std::optional<Current> current;
+    try {
+      current.emplace(*this);
+    } catch (const Error&) {
+      return false;
+    }
     action();
     return true;
-  } catch (...) {
-    return false;
   }
 
   int index() const { return index_; }
+  int handle() const { return device_; }  // Its CUdevice.
   std::string name() const;
   int attribute(int which) const;
   bool can_reach(const Gpu& peer) const { return can_reach(peer.index_); }
@@ -97,12 +108,16 @@ class Gpu {
  private:
   [[noreturn]] void throw_failure(int result, const char* action) const;
 
+  struct Module;
+  std::shared_ptr<Module> load(const void* image) const;
+
   int index_;
+  bool has_sync_domains_ = false;
   int device_ = 0;
   int multiprocessors_ = 0;
   driver::Context context_ = nullptr;
   std::mutex kernels_mutex_;
-  std::map<const void*, driver::Module> modules_;
+  std::map<const void*, std::shared_ptr<Module>> modules_;
   std::map<std::pair<const void*, std::string>, Kernel> kernels_;
   mutable std::mutex occupancy_mutex_;
   mutable std::map<std::tuple<driver::Function, int, std::size_t>, int> occupancy_;

@@ -82,6 +82,9 @@ struct Step {
   std::int64_t width = 1;  // Consecutive chunks in each operand; one message carries them all.
   Index peer;              // Of a signal or wait. It may be this rank, to order two lanes.
   Index channel;
+  // The sources are one narrow chunk or channel of every rank, in order, and an NVSwitch may add them.
+  bool reduces_in_switch = false;
+  bool multicasts = false;  // Likewise the destinations, which it may write with one store.
 };
 
 struct Loop {

@@ -19,6 +19,10 @@ class LaneBuilder {
   void finish(Operands sources, Operands destinations, std::int64_t width = 1);
   void signal(Index peer, Index channel = 0);
   void wait(Index peer, Index channel = 0);
+  // `source`, or `destination`, stands for that chunk or channel of every rank, reached through the switch.
+  void switch_finish(const Operand& source, Operands destinations, std::int64_t width = 1);
+  void multicast(Operand source, const Operand& destination, std::int64_t width = 1);
+  void switch_finish_and_multicast(const Operand& source, const Operand& destination, std::int64_t width = 1);
   void add(Step step);
 
   // Repeats `count` times the steps that `body` adds. It is called once, with the counter. Loops don't nest.
@@ -31,6 +35,7 @@ class LaneBuilder {
   friend class PlanBuilder;
   LaneBuilder(class PlanBuilder& builder, std::size_t lane) : builder_(&builder), lane_(lane) {}
   Lane& lane() const;
+  Operands on_every_rank(const Operand& operand) const;
 
   PlanBuilder* builder_;
   std::size_t lane_;

@@ -61,6 +61,10 @@ struct Settings {
   AlgorithmCollection algorithms;
   std::optional<Layout> layout;  // Where the ranks are. See default_layout.
   LaunchShape shape;             // Overrides the selector's.
+  // The most thread blocks, and so multiprocessors, that a call takes for each rank. 0: no bound of yours. An
+  // algorithm with more lanes does not apply.
+  int max_blocks = 0;
+  bool uses_switch = true;  // Whether to set up multicast where the driver offers it.
 
   std::uint32_t first_epoch = 0;  // Where the device's counters start, to test their wrapping.
 

@@ -52,6 +52,9 @@ struct Verdict {
   bool touches_peer_scratch = false;
   bool touches_peer_buffers = false;  // Another rank's input or output.
 
+  // Some step may be left to a switch, which adds in an order of its own. It is not in reproducible mode, nor
+  // where partial results must be wide, and the next three properties are of the plan as it then runs.
+  bool reduces_in_switch = false;
   bool reference_tree = true;  // Every result is combined in the reference's tree.
   bool wide_partials = true;   // No partial result is stored or sent narrow.
   bool wide_inputs = true;     // Nor is any lone contribution, which would round premul_sum's product.

@@ -121,13 +121,31 @@ void ImportDraft::emit(int rank, const std::vector<Entry>& entries) {
   std::vector<std::int64_t>& numbers = set_.step_numbers[rank].emplace_back();
   const auto put = [&](const UnrolledStep& step) {
     steps.push_back({step.action, operands_for(step.sources, rank), operands_for(step.destinations, rank), 1,
-                     step.peer, step.channel});
+                     step.peer, step.channel, step.reduces_in_switch, step.multicasts});
   };
   for (const Entry& entry : entries) {
     std::ranges::for_each(entry.waits, put);
     if (entry.step) put(*entry.step);
     std::ranges::for_each(entry.signals, put);
     numbers.resize(steps.size(), entry.number);
+  }
+}
+
+// A switch's group may be a part of the ranks, and following the data may give ranks different chunks.
+void ImportDraft::settle_switch_steps() {
+  for (Plan& plan : set_.plans) {
+    for (Lane& lane : plan.lanes) {
+      for (LaneCursor cursor(lane, plan.rank); !cursor.done(); cursor.advance()) {
+        Step& step = lane.loops[0].steps[cursor.number()];
+        const auto settle = [&](bool& is_switched, const std::vector<Place>& places) {
+          if (!is_switched || suit_switch(places, set_.ranks)) return;
+          is_switched = false;
+          note("a switch operation that is not on one chunk of all ranks reads or writes each rank itself");
+        };
+        settle(step.reduces_in_switch, cursor.step().sources);
+        settle(step.multicasts, cursor.step().destinations);
+      }
+    }
   }
 }
 
@@ -140,7 +158,9 @@ PlanSet ImportDraft::finish() {
     for (const std::vector<Entry>& entries : lanes_[rank]) emit(rank, entries);
     lanes_[rank].clear();
   }
+  settle_switch_steps();
   follow_data_flow(set_, shares_buffers_);
+  settle_switch_steps();
   return std::move(set_);
 }
 

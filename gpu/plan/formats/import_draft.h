@@ -62,6 +62,7 @@ class ImportDraft {
 
   Entry& at(Point point) { return lanes_[point.rank][point.lane][point.entry]; }
   void connect(int rank, int lane);
+  void settle_switch_steps();
   void emit(int rank, const std::vector<Entry>& entries);
 
   PlanSet set_;

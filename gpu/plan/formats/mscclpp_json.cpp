@@ -133,6 +133,7 @@ class BlockReader {
   struct Side {
     std::vector<Place> places;
     std::vector<std::size_t> packets;
+    bool is_switched = false;
   };
 
   void use_channels(const JsonField& operation, Action action) {
@@ -170,8 +171,7 @@ class BlockReader {
     Side side;
     for (std::size_t i = 0; i < entries.size(); ++i) {
       entries[i]["size"].integer(chunks, chunks);
-      if (entries[i].find("switch_channel_id"))
-        draft_.note("switch operations read and write each rank of the group");
+      if (entries[i].find("switch_channel_id")) side.is_switched = true;
       const bool in_packets = packets == Packets::all || (packets == Packets::after_first && i > 0);
       for (Place place : resources_.places(operation, entries[i])) {
         place.index = place.index * slices_ + first;
@@ -187,8 +187,12 @@ class BlockReader {
     if (from.places.size() > 2)
       draft_.note("three or more operands are combined in the reference's tree, not one by one");
     for (std::int64_t i = 0; i < count; ++i) {
-      const auto point =
-          operation.blaming([&] { return draft_.add({.sources = from.places, .destinations = to.places}); });
+      const auto point = operation.blaming([&] {
+        return draft_.add({.sources = from.places,
+                           .destinations = to.places,
+                           .reduces_in_switch = from.is_switched,
+                           .multicasts = to.is_switched});
+      });
       for (const std::size_t packet : from.packets) synchronisation_.read_packets(from.places[packet], point);
       for (const std::size_t packet : to.packets) synchronisation_.write_packets(to.places[packet], point);
       for (Side* each : {&from, &to}) {

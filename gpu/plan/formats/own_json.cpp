@@ -92,10 +92,12 @@ class Reader {
       if (const auto channel = field.find("channel")) step.channel = index(*channel);
       return step;
     }
-    field.allow_only({"action", "from", "to", "width"});
+    field.allow_only({"action", "from", "to", "width", "reduces_in_switch", "multicasts"});
     for (const JsonField& each : field["from"].list()) step.sources.push_back(operand(each));
     for (const JsonField& each : field["to"].list()) step.destinations.push_back(operand(each));
     step.width = integer_or(field, "width", 1, 1, max_plan_file_size);
+    if (const auto flag = field.find("reduces_in_switch")) step.reduces_in_switch = flag->boolean();
+    if (const auto flag = field.find("multicasts")) step.multicasts = flag->boolean();
     return step;
   }
 
@@ -190,6 +192,8 @@ class Writer {
     if (is_move(step.action)) {
       json.set("from", operands(step.sources)).set("to", operands(step.destinations));
       if (step.width != 1) json.set("width", step.width);
+      if (step.reduces_in_switch) json.set("reduces_in_switch", true);
+      if (step.multicasts) json.set("multicasts", true);
     } else {
       json.set("peer", index(step.peer)).set("channel", index(step.channel));
     }

@@ -30,15 +30,18 @@ inline StreamHandle stream_at(Address address) { return static_cast<StreamHandle
 // A Request that Python may keep.
 struct OwnedRequest {
   static OwnedRequest of(const Request& request) {
-    return {request.call, request.layout, request.access, request.placement, request.on_host};
+    return {request.call,    request.layout,     request.access,  request.placement,
+            request.on_host, request.has_switch, request.protocol};
   }
-  Request view() const { return {call, layout, access, placement, on_host}; }
+  Request view() const { return {call, layout, access, placement, on_host, has_switch, protocol}; }
 
   Call call;
   Layout layout;
   PeerAccess access;
   Placement placement;
   bool on_host;
+  bool has_switch = false;
+  Protocol protocol = Protocol::simple;
 };
 
 void bind_calls(nb::module_& module);

@@ -58,6 +58,12 @@ void bind_builders(nb::module_& module) {
       .def("reduce", &LaneBuilder::reduce, "sources"_a, "destinations"_a, "width"_a = 1)
       .def("finish", &LaneBuilder::finish, "sources"_a, "destinations"_a, "width"_a = 1,
            "The reduce that completes a result.")
+      .def("switch_finish", &LaneBuilder::switch_finish, "source"_a, "destinations"_a, "width"_a = 1,
+           "Finishes the sum of that chunk or channel of every rank, through the switch.")
+      .def("multicast", &LaneBuilder::multicast, "source"_a, "destination"_a, "width"_a = 1,
+           "Copies to that chunk or channel of every rank, through the switch.")
+      .def("switch_finish_and_multicast", &LaneBuilder::switch_finish_and_multicast, "source"_a,
+           "destination"_a, "width"_a = 1)
       .def("signal", &LaneBuilder::signal, "peer"_a, "channel"_a = 0,
            nb::sig("def signal(self, peer: Index | int, channel: Index | int = 0) -> None"))
       .def("wait", &LaneBuilder::wait, "peer"_a, "channel"_a = 0,

@@ -23,6 +23,8 @@ struct Call {
   std::string algorithm;       // Empty: the selector chooses.
   bool wide_partials = false;  // Keep the partial results of f16 and bf16 in f32, with any algorithm.
   bool wraps_average = false;  // For the NCCL drop-in: an integer avg divides a sum that has wrapped.
+
+  bool operator==(const Call&) const = default;
 };
 
 enum class Side { input, output };

@@ -97,19 +97,6 @@ int cuCtxDestroy_v2(Context context) {
   return cuDevicePrimaryCtxRelease_v2(device);
 }
 
-int cuCtxGetCurrent(Context* context) {
-  *context = DriverCall::top();
-  return success;
-}
-
-int cuCtxSetCurrent(Context context) {
-  return program_call([&](DriverCall& call) {
-    if (context != nullptr) call.device_of(context);
-    if (DriverCall::top() != nullptr) DriverCall::pop();
-    if (context != nullptr) call.push(context);
-  });
-}
-
 int cuCtxGetDevice_v2(int* device, Context context) {
   return program_call([&](DriverCall& call) {
     required(device) = context == nullptr ? call.current_device() : call.device_of(context);

@@ -6,10 +6,6 @@
 
 struct CUlinkState_st;
 
-namespace lockstep::driver {
-using Wide = unsigned long long;
-}
-
 // X(the symbol, parameters...)
 #define LOCKSTEP_LIBCUDA_FUNCTIONS(X)                                                                 \
   X(cuGetErrorName, int, const char**)                                                                \
@@ -18,13 +14,10 @@ using Wide = unsigned long long;
   X(cuCtxCreate_v2, Context*, unsigned, int)                                                          \
   X(cuCtxCreate_v4, Context*, void*, unsigned, int)                                                   \
   X(cuCtxDestroy_v2, Context)                                                                         \
-  X(cuCtxGetCurrent, Context*)                                                                        \
-  X(cuCtxSetCurrent, Context)                                                                         \
   X(cuModuleLoad, Module*, const char*)                                                               \
   X(cuModuleLoadDataEx, Module*, const void*, unsigned, int*, void**)                                 \
   X(cuModuleLoadFatBinary, Module*, const void*)                                                      \
   X(cuModuleGetGlobal_v2, Address*, std::size_t*, Module, const char*)                                \
-  X(cuFuncGetAttribute, int*, int, Function)                                                          \
   X(cuFuncSetAttribute, Function, int, int)                                                           \
   X(cuMemAllocHost_v2, void**, std::size_t)                                                           \
   X(cuMemcpy, Address, Address, std::size_t)                                                          \
@@ -50,7 +43,6 @@ using Wide = unsigned long long;
   X(cuLinkDestroy, CUlinkState_st*)                                                                   \
   X(cuFuncSetCacheConfig, Function, int)                                                              \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, int*, Function, int, std::size_t, unsigned) \
-  X(cuLaunchKernelEx, const void*, Function, void**, void**)                                          \
   X(cuPointerGetAttribute, void*, int, Address)                                                       \
   X(cuMemGetAddressRange_v2, Address*, std::size_t*, Address)                                         \
   X(cuPointerSetAttribute, const void*, int, Address)                                                 \
@@ -60,24 +52,10 @@ using Wide = unsigned long long;
   X(cuMemAllocAsync, Address*, std::size_t, Stream)                                                   \
   X(cuMemFreeAsync, Address, Stream)                                                                  \
   X(cuMemGetAllocationGranularity, std::size_t*, const void*, int)                                    \
-  X(cuMemAddressReserve, Address*, std::size_t, std::size_t, Address, Wide)                           \
-  X(cuMemAddressFree, Address, std::size_t)                                                           \
-  X(cuMemCreate, Wide*, std::size_t, const void*, Wide)                                               \
-  X(cuMemRelease, Wide)                                                                               \
   X(cuMemRetainAllocationHandle, Wide*, void*)                                                        \
   X(cuMemGetAllocationPropertiesFromHandle, void*, Wide)                                              \
-  X(cuMemMap, Address, std::size_t, std::size_t, Wide, Wide)                                          \
-  X(cuMemUnmap, Address, std::size_t)                                                                 \
-  X(cuMemSetAccess, Address, std::size_t, const void*, std::size_t)                                   \
   X(cuMemGetAccess, Wide*, const void*, Address)                                                      \
-  X(cuMemExportToShareableHandle, void*, Wide, int, Wide)                                             \
-  X(cuMemImportFromShareableHandle, Wide*, void*, int)                                                \
-  X(cuMulticastGetGranularity, std::size_t*, const void*, int)                                        \
-  X(cuMulticastCreate, Wide*, const void*)                                                            \
-  X(cuMulticastAddDevice, Wide, int)                                                                  \
-  X(cuMulticastBindMem, Wide, std::size_t, Wide, std::size_t, std::size_t, Wide)                      \
   X(cuMulticastBindAddr, Wide, std::size_t, Address, std::size_t, Wide)                               \
-  X(cuMulticastUnbind, Wide, int, std::size_t, std::size_t)                                           \
   X(cuIpcGetEventHandle, IpcHandle*, Event)                                                           \
   X(cuIpcOpenEventHandle, Event*, IpcHandle)                                                          \
   X(cuStreamCreateWithPriority, Stream*, unsigned, int)                                               \

@@ -15,14 +15,6 @@ struct CUlinkState_st {
 namespace lockstep::driver {
 namespace {
 
-struct LaunchConfiguration {  // CUlaunchConfig
-  emulator::Dimensions grid, block;
-  unsigned shared_bytes;
-  Stream stream;
-  const emulator::LaunchAttribute* attributes;
-  unsigned attribute_count;
-};
-
 std::string contents_of(const char* path) try {
   constexpr int file_not_found = 301;
   if (path == nullptr) reject(file_not_found, "the path is null");
@@ -103,10 +95,6 @@ int cuLinkDestroy(CUlinkState_st* link) {
 int cuModuleGetGlobal_v2(Address* address, std::size_t* bytes, Module module, const char* name) {
   return program_call([&](DriverCall& call) { get_global(call, address, bytes, module, name); });
 }
-int cuFuncGetAttribute(int* value, int attribute, Function function) {
-  return program_call(
-      [&](DriverCall& call) { function_attribute(call, &required(value), attribute, function); });
-}
 int cuFuncSetAttribute(Function function, int attribute, int value) {
   return program_call([&](DriverCall& call) { set_function_attribute(call, function, attribute, value); });
 }
@@ -120,14 +108,6 @@ int cuFuncSetCacheConfig(Function function, int /*preference*/) {
 int cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, Function function, int threads,
                                                          std::size_t shared_bytes, unsigned /*flags*/) {
   return cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, function, threads, shared_bytes);
-}
-
-int cuLaunchKernelEx(const void* configuration, Function function, void** parameters, void** extra) {
-  return program_call([&](DriverCall& call) {
-    const auto& how = given_as<LaunchConfiguration>(configuration);
-    launch_kernel(call, how.stream, {function, how.grid, how.block, how.shared_bytes, parameters, extra},
-                  {how.attributes, how.attribute_count});
-  });
 }
 
 }  // namespace lockstep::driver

@@ -58,7 +58,8 @@ int attribute_value(const State& state, int attribute, int device) {
       {122, has_model},                                               // CAN_USE_64_BIT_STREAM_MEM_OPS
       {123, has_model},                                               // CAN_USE_STREAM_WAIT_VALUE_NOR
       {125, has_model},                                               // IPC_EVENT_SUPPORTED
-      {attribute_multicast, state.architecture() >= 90 ? has_model : 0},
+      {driver::attribute_multicast,
+       state.architecture() >= 90 && state.config.multicast.value_or(model != nullptr) ? 1 : 0},
       {141, has_model},  // HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
   };
   for (const auto& [known, value] : values) {

@@ -4,8 +4,6 @@
 
 namespace lockstep::emulator {
 
-inline constexpr int attribute_multicast = 132;
-
 struct PciAddress {
   int domain, bus;
 };

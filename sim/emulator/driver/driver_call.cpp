@@ -102,6 +102,7 @@ const driver::Table& driver_table() {
     add_kernel_entries(entries);
     add_memory_entries(entries);
     add_sharing_entries(entries);
+    add_virtual_memory_entries(entries);
     add_stream_entries(entries);
     return entries;
   }();

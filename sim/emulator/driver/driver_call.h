@@ -47,6 +47,21 @@ class DriverCall {
   Scheduler& scheduler;
 };
 
+inline driver::Address address_of(const void* pointer) { return reinterpret_cast<driver::Address>(pointer); }
+inline std::byte* pointer_at(driver::Address address) { return reinterpret_cast<std::byte*>(address); }
+
+template <class T>
+T& required(T* pointer) {
+  if (pointer == nullptr) reject(driver::invalid_value, "a pointer that the call needs is null");
+  return *pointer;
+}
+
+// A structure of cuda.h, as ours that is laid out alike.
+template <class T>
+const T& given_as(const void* pointer) {
+  return required(static_cast<const T*>(pointer));
+}
+
 // Runs `body(call)`, and gives the driver's result.
 template <class Body>
 int run_call(const Body& body) try {
@@ -86,5 +101,6 @@ void add_kernel_entries(driver::Table& table);
 void add_memory_entries(driver::Table& table);
 void add_sharing_entries(driver::Table& table);
 void add_stream_entries(driver::Table& table);
+void add_virtual_memory_entries(driver::Table& table);
 
 }  // namespace lockstep::emulator

@@ -76,6 +76,20 @@ void release_context(DriverCall& call, int device) {
 
 void push_context(DriverCall& call, Context context) { call.push(context); }
 void pop_context(DriverCall& /*call*/, Context* context) { *context = DriverCall::pop(); }
+void current_context(DriverCall& /*call*/, Context* context) { required(context) = DriverCall::top(); }
+
+void set_context(DriverCall& call, Context context) {
+  if (context != nullptr) call.device_of(context);
+  if (DriverCall::top() != nullptr) DriverCall::pop();
+  if (context != nullptr) call.push(context);
+}
+
+// An emulated reset leaves the driver's modules as they are, so a context needs no new id.
+void context_id(DriverCall& call, Context context, driver::Wide* id) {
+  required(id) =
+      address_of(call.state.contexts[context != nullptr ? call.device_of(context) : call.current_device()]);
+}
+
 void context_device(DriverCall& call, int* device) { *device = call.ordinal_of(call.current_device()); }
 
 void synchronize_context(DriverCall& call) {
@@ -101,6 +115,9 @@ void add_device_entries(driver::Table& table) {
   table.release_context = Entry<release_context>::call;
   table.push_context = Entry<push_context>::call;
   table.pop_context = Entry<pop_context>::call;
+  table.current_context = Entry<current_context>::call;
+  table.set_context = Entry<set_context>::call;
+  table.context_id = Entry<context_id>::call;
   table.context_device = Entry<context_device>::call;
   table.synchronize_context = Entry<synchronize_context>::call;
 }

@@ -158,6 +158,19 @@ void launch_whole(DriverCall& call, driver::Function function, unsigned grid_x, 
                parameters, nullptr);
 }
 
+void launch_with(DriverCall& call, const driver::LaunchConfiguration* configuration,
+                 driver::Function function, void** parameters, void** extra) {
+  const auto& [grid, block, shared_bytes, stream, attributes, count] = required(configuration);
+  launch_kernel(call, stream,
+                {function,
+                 {grid[0], grid[1], grid[2]},
+                 {block[0], block[1], block[2]},
+                 shared_bytes,
+                 parameters,
+                 extra},
+                {attributes, count});
+}
+
 }  // namespace
 
 driver::Module add_module(DriverCall& call, const std::function<std::shared_ptr<Module>(int device)>& make,
@@ -236,6 +249,7 @@ void launch_kernel(DriverCall& call, driver::Stream handle, Launch how,
 
 void function_attribute(DriverCall& call, int* value, int attribute, driver::Function function) {
   const LoadedKernel& kernel = kernel_of(call, function);
+  required(value);
   switch (attribute) {
     case function_most_threads:
       *value = most_threads(call.scheduler, *kernel.code);
@@ -250,7 +264,7 @@ void function_attribute(DriverCall& call, int* value, int attribute, driver::Fun
       *value = kernel.code->registers();
       return;
     case function_ptx_version:
-      *value = kernel.code->architecture;
+      *value = kernel.code->architecture != 0 ? kernel.code->architecture : call.state.architecture();
       return;
     case function_binary_version:
       *value = call.state.architecture();
@@ -297,6 +311,8 @@ void add_kernel_entries(driver::Table& table) {
   table.resident_blocks = Entry<resident_blocks>::call;
   table.best_block_size = Entry<best_block_size>::call;
   table.launch = Entry<launch<false>>::call;
+  table.launch_with = Entry<launch_with>::call;
+  table.function_attribute = Entry<function_attribute>::call;
   table.launch_cooperative = Entry<launch_whole>::call;
 }
 

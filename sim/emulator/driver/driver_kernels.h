@@ -20,15 +20,7 @@ struct Launch {
   bool cooperative = false;
 };
 
-// Laid out as CUlaunchAttribute and cudaLaunchAttribute are.
-struct LaunchAttribute {
-  int kind;
-  union {
-    unsigned numbers[3];
-    const void* event;
-    char room[64];
-  } value;
-};
+using driver::LaunchAttribute;  // Laid out as cudaLaunchAttribute is too.
 
 Task kernel_task(DriverCall& call, const Launch& how);
 void launch_kernel(DriverCall& call, driver::Stream stream, const Launch& how);

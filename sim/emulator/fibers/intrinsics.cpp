@@ -136,6 +136,21 @@ std::uint64_t update(void* address, const kernels::Update& change, Access access
 
 void copy_private(void* to, const void* from, std::size_t size) { std::memcpy(to, from, size); }
 
+void* multicast_copy(const void* address, std::size_t nth, bool writes) {
+  FiberThread& thread = *running_thread;
+  const Touch touch{address,     16, writes, Order::weak, kernels::Scope::system, __builtin_return_address(0),
+                    thread.index};
+  void* copy = nullptr;
+  checked(thread, [&] {
+    const Arena& arena = thread.block->scheduler.arena;
+    const Allocation* range = arena.find(address);
+    if (range == nullptr || range->mapped == nullptr || !range->mapped->is_multicast())
+      reject_access(*thread.block, touch, "not a multicast range", fmt::format("{}", address));
+    if (nth < range->mapped->copies()) copy = translate(*thread.block, *range, touch, nth).address;
+  });
+  return copy;
+}
+
 void plain_access(const void* address, std::size_t size, bool writes, const void* site) {
   if (running_thread == nullptr) return;
   FiberThread& thread = *running_thread;

@@ -46,6 +46,13 @@ struct RankMemory {
   CollectiveFifo* fifo;   // To the proxy, if some peer is across a network.
   std::uint32_t*
       tickets;  // Private: the FIFO's, those for reporting a wrong message, and has_given_up's word.
+
+  // The rest is the plan executor's.
+  std::byte* inbox;        // For its own packets.
+  std::uint32_t* permits;  // [peer][half of that peer's inbox]: the latest epoch that may write there.
+  std::uint64_t* epoch;    // Private: in the upper word; the lower counts the blocks that have read it.
+  std::byte* switched;     // Private: this GPU's copy of the memory behind `multicast`.
+  std::byte* multicast;
 };
 
 // In pinned host memory, for the host to stop spinning kernels and to learn why they stopped.
@@ -74,7 +81,16 @@ struct Tiling {
   std::uint64_t chunk_length;
   std::uint64_t tile_length;
   std::uint64_t tiles;
-  std::uint64_t slice_bytes;  // Scratch for each slice.
+  std::uint64_t slice_bytes;       // Scratch for each slice.
+  std::uint64_t slice_slot_bytes;  // Likewise of the inbox, or of the switch's memory.
+  std::uint32_t laps;              // The epochs that a call with packets uses up. Odd.
+};
+
+// Where the plan executor keeps things in shared memory, in bytes. Its first task is at 0.
+struct SharedLayout {
+  std::uint32_t second_task;  // 0 if there is no room for one.
+  std::uint32_t program;
+  std::uint32_t program_bytes;  // 0 if it is too large, and is read where it lies.
 };
 
 inline constexpr int inline_extent_count = 32;
@@ -98,6 +114,8 @@ struct Arguments {
 
   const std::byte* program;  // Plans only.
   Tiling tiling;
+  SharedLayout shared;
+  std::uint32_t spared_threads;  // A warp that only waits and signals, or 0.
 
   const Extent* staged_extents;  // Null if they fit below.
   Extent inline_extents[inline_extent_count];

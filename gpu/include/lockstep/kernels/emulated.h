@@ -45,6 +45,8 @@ void load(void* value, const void* address, Access access);
 void store(void* address, const void* value, Access access);
 std::uint64_t update(void* address, const kernels::Update& change, Access access);
 void copy_private(void* to, const void* from, std::size_t size);
+// Where a pack of a multicast range lies on the nth of its GPUs, or null past the last.
+void* multicast_copy(const void* address, std::size_t nth, bool writes);
 void fence(kernels::Scope scope);
 // Both return the "or" of the votes.
 std::uint64_t barrier(std::uint64_t vote);

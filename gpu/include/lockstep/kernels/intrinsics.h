@@ -27,6 +27,9 @@ struct FloatPair {
   float low, high;
 };
 
+// The types that an NVSwitch adds. The narrow ones are summed in f32, and rounded once.
+enum class SwitchType : std::uint8_t { f32, f16, bf16 };
+
 inline constexpr int max_block_threads = 512;
 
 template <class Format, int bits>
@@ -177,6 +180,23 @@ LOCKSTEP_DEVICE void store_relaxed(Pair* address, Pair value, Scope scope) {
                       :
                       : "l"(address), "l"(value.low), "l"(value.high));
 }
+// A relaxed access of system scope to a Pair in global memory, seen as four words.
+LOCKSTEP_DEVICE Pack load_pair(const void* address) {
+  Pack value;
+  asm volatile(
+      "{.reg .b64 l, h; ld.relaxed.sys.global.v2.b64 {l, h}, [%4]; mov.b64 {%0, %1}, l; mov.b64 {%2, %3}, h;}"
+      : "=r"(value.word[0]), "=r"(value.word[1]), "=r"(value.word[2]), "=r"(value.word[3])
+      : "l"(__cvta_generic_to_global(address))
+      : "memory");
+  return value;
+}
+LOCKSTEP_DEVICE void store_pair(void* address, Pack value) {
+  asm volatile(
+      "{.reg .b64 l, h; mov.b64 l, {%1, %2}; mov.b64 h, {%3, %4}; st.relaxed.sys.global.v2.b64 [%0], {l, "
+      "h};}" ::"l"(__cvta_generic_to_global(address)),
+      "r"(value.word[0]), "r"(value.word[1]), "r"(value.word[2]), "r"(value.word[3])
+      : "memory");
+}
 LOCKSTEP_DEVICE std::uint32_t fetch_add_acq_rel(std::uint32_t* address, std::uint32_t term, Scope scope) {
   std::uint32_t old;
   LOCKSTEP_SCOPED_ASM(scope, "atom.acq_rel", ".add.u32 %0, [%1], %2;", : "=r"(old) : "l"(address), "r"(term));
@@ -201,6 +221,34 @@ LOCKSTEP_DEVICE Word update_relaxed(Word* address, const Update& change, Scope s
   return wide ? atomicCAS_system(word, expected, operand) : atomicCAS(word, expected, operand);
 }
 LOCKSTEP_DEVICE void fence(Scope scope) { LOCKSTEP_SCOPED_ASM(scope, "fence.acq_rel", ";", : :); }
+
+// Weak accesses to a multicast range, which reach the memory of all its GPUs. They take sm_90 and CUDA 12.2.
+// Between one and an access to the same memory by its own address, some thread must call fence_aliases.
+#if __CUDA_ARCH__ >= 900 && 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1202
+#define LOCKSTEP_MULTIMEM_ASM(...) asm volatile(__VA_ARGS__ : "memory")
+#else
+#define LOCKSTEP_MULTIMEM_ASM(...) __trap()
+#endif
+#define LOCKSTEP_SWITCH_SUM(form)                                                                    \
+  LOCKSTEP_MULTIMEM_ASM("multimem.ld_reduce.weak.global.add" form " {%0, %1, %2, %3}, [%4];"         \
+                        : "=r"(sum.word[0]), "=r"(sum.word[1]), "=r"(sum.word[2]), "=r"(sum.word[3]) \
+                        : "l"(__cvta_generic_to_global(address)))
+
+template <SwitchType type>
+LOCKSTEP_DEVICE Pack switch_sum(const Pack* address) {
+  Pack sum{};
+  if constexpr (type == SwitchType::f32) LOCKSTEP_SWITCH_SUM(".v4.f32");
+  if constexpr (type == SwitchType::f16) LOCKSTEP_SWITCH_SUM(".acc::f32.v4.f16x2");
+  if constexpr (type == SwitchType::bf16) LOCKSTEP_SWITCH_SUM(".acc::f32.v4.bf16x2");
+  return sum;
+}
+LOCKSTEP_DEVICE void multicast(Pack* address, Pack value) {
+  LOCKSTEP_MULTIMEM_ASM("multimem.st.weak.global.v4.f32 [%0], {%1, %2, %3, %4};"
+                        :
+                        : "l"(__cvta_generic_to_global(address)), "r"(value.word[0]), "r"(value.word[1]),
+                          "r"(value.word[2]), "r"(value.word[3]));
+}
+LOCKSTEP_DEVICE void fence_aliases() { LOCKSTEP_MULTIMEM_ASM("fence.proxy.alias;" : :); }
 
 // A note for the emulator's reports, which knows the register by its name. ptxas makes no code of it.
 #define LOCKSTEP_NOTE(name, value) asm volatile("{.reg .b32 " name "; mov.b32 " name ", %0;}" ::"r"(value))
@@ -315,6 +363,12 @@ LOCKSTEP_INTRINSIC Pair load_relaxed(const Pair* address, Scope scope) {
 LOCKSTEP_INTRINSIC void store_relaxed(Pair* address, Pair value, Scope scope) {
   store<Pair, emulated::Order::relaxed>(address, value, scope);
 }
+LOCKSTEP_INTRINSIC Pack load_pair(const void* address) {
+  return bit_cast<Pack>(load_relaxed(static_cast<const Pair*>(address), Scope::system));
+}
+LOCKSTEP_INTRINSIC void store_pair(void* address, Pack value) {
+  store_relaxed(static_cast<Pair*>(address), bit_cast<Pair>(value), Scope::system);
+}
 LOCKSTEP_INTRINSIC std::uint32_t fetch_add_acq_rel(std::uint32_t* address, std::uint32_t term, Scope scope) {
   return emulated::update(address, {Atomic::add, term}, {sizeof term, emulated::Order::synchronizing, scope});
 }
@@ -334,6 +388,31 @@ inline void sleep_ns(std::uint32_t duration) { emulated::sleep_ns(duration); }
 inline std::uint64_t clock_ns() { return emulated::clock_ns(); }
 
 inline FloatPair widen_f16x2(std::uint32_t codes) { return widen_each<F16Format, 16>(codes); }
+
+// It adds one GPU after another, which is not the reference's order.
+template <SwitchType type>
+LOCKSTEP_INTRINSIC Pack switch_sum(const Pack* address) {
+  using Format = std::conditional_t<type == SwitchType::f16, F16Format, BF16Format>;
+  FloatPair sums[4] = {{-0.0F, -0.0F}, {-0.0F, -0.0F}, {-0.0F, -0.0F}, {-0.0F, -0.0F}};
+  for (std::size_t gpu = 0; const void* copy = emulated::multicast_copy(address, gpu, false); ++gpu) {
+    const Pack pack = load(static_cast<const Pack*>(copy));
+    for (int i = 0; i < 4; ++i) {
+      const FloatPair terms = type == SwitchType::f32 ? FloatPair{bit_cast<float>(pack.word[i]), 0}
+                                                      : widen_each<Format, 16>(pack.word[i]);
+      sums[i] = {sums[i].low + terms.low, sums[i].high + terms.high};
+    }
+  }
+  Pack sum;
+  for (int i = 0; i < 4; ++i)
+    sum.word[i] =
+        type == SwitchType::f32 ? bit_cast<std::uint32_t>(sums[i].low) : narrow_each<Format, 16>(sums[i]);
+  return sum;
+}
+LOCKSTEP_INTRINSIC void multicast(Pack* address, Pack value) {
+  for (std::size_t gpu = 0; void* copy = emulated::multicast_copy(address, gpu, true); ++gpu)
+    store(static_cast<Pack*>(copy), value);
+}
+inline void fence_aliases() {}
 
 #endif
 

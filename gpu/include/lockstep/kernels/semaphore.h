@@ -122,6 +122,16 @@ LOCKSTEP_DEVICE void signal(const Arguments& arguments, const Semaphore& end) {
   store_release(flag_of(arguments, end.peer, end.rank, end), count_one(signal_count(arguments, end)), scope);
 }
 
+// Acquires, unless the signal has yet to come.
+LOCKSTEP_DEVICE bool try_wait(const Arguments& arguments, const Semaphore& end) {
+  std::uint32_t* const count = wait_count(arguments, end);
+  const std::uint32_t wanted = load(count) + 1;
+  const Scope scope = scope_between(arguments, end.rank, end.peer);
+  if (!has_reached(load_acquire(flag_of(arguments, end.rank, end.peer, end), scope), wanted)) return false;
+  store(count, wanted);
+  return true;
+}
+
 // Acquires. False if the communicator was aborted or the time ran out.
 LOCKSTEP_DEVICE bool wait(const Arguments& arguments, const Semaphore& end) {
   const Scope scope = scope_between(arguments, end.rank, end.peer);

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "lockstep/driver.h"
@@ -32,6 +33,8 @@ struct Config {
   // or a host function is due.
   bool free_running = false;
   bool links_have_atomics = true;  // What the driver says of them: true of NVLink, false of PCIe.
+  // Whether the driver offers multicast. By default an "h100" does, and no other GPU. An "a100" never can.
+  std::optional<bool> multicast;
   // "h100" or "a100", in place of a shape: that GPU's size and occupancy, and more of its driver's rules.
   std::string gpu;
   int hardware_queues = 8;  // Of each such GPU.
