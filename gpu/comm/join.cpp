@@ -65,6 +65,8 @@ void require_same_settings(std::span<Joiner* const> joiners) {
   compare("compare_results", &Settings::compare_results);
   compare("independent_launches", &Settings::independent_launches);
   compare("sends", [](const Settings& it) { return name(it.sends); });
+  compare("max_blocks", &Settings::max_blocks);
+  compare("uses_switch", &Settings::uses_switch);
   compare("outlives_processes", &Settings::outlives_processes);
   compare("transport", [](const Settings& it) { return it.transport.empty() ? "none" : it.transport; });
   compare("algorithms or their tuning profile",

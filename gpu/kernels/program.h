@@ -195,7 +195,7 @@ LOCKSTEP_DEVICE Endpoint locate(const Arguments& arguments, const ProgramHeader&
     return {scratch + round.slice * tiling.slice_bytes + offset, 0, full, operand.wide, false};
   }
   const std::uint64_t in_slots = round.slice * tiling.slice_slot_bytes + offset;
-  if (operand.memory == Area::switched) return {memory.switched + in_slots, 0, full};
+  if (operand.memory == Area::switched) return {memory.switched + in_slots, 0, full, operand.wide};
   if (operand.memory == Area::multicast)
     return {memory.multicast + in_slots, 0, full, false, false, Medium::multicast};
   const std::uint32_t flag =

@@ -33,6 +33,8 @@ std::vector<std::string> properties(const PlanSet& set, const Verdict& verdict) 
         : verdict.wide_partials
             ? "the order is the reference's"
             : "the order is the reference's, but partial results of floats below f32 are rounded");
+    if (verdict.reduces_in_switch)
+      lines.emplace_back("except in reproducible mode, an NVSwitch may add instead, in an order of its own");
     if (!verdict.same_tree)
       lines.emplace_back("ranks add in different orders, so their float results may differ");
   }

@@ -68,7 +68,8 @@ TEST(Generator, DrawsValidCasesWithEveryFeature) {
       "launch",         "device",        "guards",         "delays",        "stream",       "communicator",
       "group",          "graph_replays", "point_to_point", "in_stream",     "disagree",     "abort_order",
       "hostile",        "in_place",      "offset",         "output_offset", "reproducible", "device_scalars",
-      "unused_buffers", "wide_partials", "capture",        "large",         "zero",         "others"};
+      "unused_buffers", "wide_partials", "capture",        "large",         "zero",         "others",
+      "max_blocks",     "multicast",     "ring/packets"};
   for (const Collective collective : all_collectives()) wanted.emplace_back(name(collective));
   for (const Type type : all_types()) wanted.emplace_back(name(type));
   for (const Op op : all_ops()) wanted.emplace_back(name(op));

@@ -131,8 +131,15 @@ void ImportDraft::emit(int rank, const std::vector<Entry>& entries) {
   }
 }
 
-// A switch's group may be a part of the ranks, and following the data may give ranks different chunks.
+// A switch's group may be a part of the ranks, and following the data may give ranks different chunks. Ranks
+// that each had the switch add one chunk could get different bits.
 void ImportDraft::settle_switch_steps() {
+  struct Sum {
+    Step* step;
+    int rank;
+    Place chunk;
+  };
+  std::vector<Sum> sums;
   for (Plan& plan : set_.plans) {
     for (Lane& lane : plan.lanes) {
       for (LaneCursor cursor(lane, plan.rank); !cursor.done(); cursor.advance()) {
@@ -144,9 +151,17 @@ void ImportDraft::settle_switch_steps() {
         };
         settle(step.reduces_in_switch, cursor.step().sources);
         settle(step.multicasts, cursor.step().destinations);
+        if (step.reduces_in_switch) sums.push_back({&step, plan.rank, cursor.step().sources[0]});
       }
     }
   }
+  std::map<std::pair<Space, std::int64_t>, int> adders;
+  const auto repeats = [&](const Sum& it) {
+    return adders.try_emplace({it.chunk.space, it.chunk.index}, it.rank).first->second != it.rank;
+  };
+  if (set_.collective != Collective::all_reduce || std::ranges::none_of(sums, repeats)) return;
+  for (const Sum& sum : sums) sum.step->reduces_in_switch = false;
+  note("several ranks would have the switch add one chunk, so each adds it itself, to get the same bits");
 }
 
 PlanSet ImportDraft::finish() {

@@ -1,5 +1,6 @@
 // What nvcc made of the kernels, and how wide their accesses are when they run.
 #include <filesystem>
+#include <set>
 
 #include "files/text_file.h"
 #include "lockstep/emulator.h"
@@ -21,8 +22,8 @@ class GpuCode : public testing::Test {
     return ptx.substr(at, std::min(ptx.find("\n.visible", at), ptx.find("\n.func", at)) - at);
   }
 
-  // The PTX of each kernel whose name has this beginning, for each architecture. It includes the code that
-  // the kernel shares with the group kernel (kernels/group_member.h), and nothing else that it calls.
+  // The PTX of each kernel whose name has this beginning, for each architecture. It includes all that the
+  // kernel calls.
   std::vector<std::string> kernels_named(const std::string& beginning) const {
     std::vector<std::string> bodies;
     for (const auto& file : std::filesystem::directory_iterator(fatbin_ + ".parts")) {
@@ -30,13 +31,14 @@ class GpuCode : public testing::Test {
       const std::string ptx = read_text_file(file.path());
       const std::string head = ".entry " + beginning;
       for (std::size_t at = ptx.find(head); at != std::string::npos; at = ptx.find(head, at + 1)) {
-        const std::string kernel = function_at(ptx, at);
-        bodies.push_back(kernel);
-        for (std::size_t call = kernel.find("_called"); call != std::string::npos;
-             call = kernel.find("_called", call + 1)) {
-          const std::size_t begin = kernel.rfind("_ZN", call);
-          const std::string name = kernel.substr(begin, kernel.find_first_of(", \n", call) - begin);
-          bodies.back() += function_at(ptx, ptx.rfind(".func " + name + "("));
+        std::string& body = bodies.emplace_back(function_at(ptx, at));
+        std::set<std::string> called;
+        for (std::size_t call = body.find("call.uni"); call != std::string::npos;
+             call = body.find("call.uni", call + 1)) {
+          const std::size_t begin = body.find("_ZN", call);
+          const std::string name = body.substr(begin, body.find_first_of(", 
+", begin) - begin);
+          if (called.insert(name).second) body += function_at(ptx, ptx.rfind(" " + name + "("));
         }
       }
     }
@@ -59,9 +61,9 @@ TEST_F(GpuCode, BulkPathsUse128BitAccesses) {
       expect_in(kernel, "st.global.v4.b32");
     }
   }
-  for (const std::string& kernel : kernels_named("one_shot_")) {
-    expect_in(kernel, "ld.relaxed.sys.v2.b64");
-    expect_in(kernel, "st.relaxed.sys.v2.b64");
+  for (const std::string& kernel : kernels_named("execute_")) {
+    expect_in(kernel, "ld.relaxed.sys.global.v2.b64");
+    expect_in(kernel, "st.relaxed.sys.global.v2.b64");
   }
 }
 

@@ -73,7 +73,8 @@ TEST(NcclAbi, HasTheConstantsAndLayoutsOfTheHeader) {
   static_assert(unset == NCCL_CONFIG_UNDEF_INT && no_color == NCCL_SPLIT_NOCOLOR &&
                 shrink_abort == NCCL_SHRINK_ABORT && window_symmetric == NCCL_WIN_COLL_SYMMETRIC);
   static_assert(offsetof(Config, magic) == offsetof(ncclConfig_t, magic) &&
-                offsetof(Config, blocking) == offsetof(ncclConfig_t, blocking));
+                offsetof(Config, blocking) == offsetof(ncclConfig_t, blocking) &&
+                offsetof(Config, most_blocks) == offsetof(ncclConfig_t, maxCTAs));
   static_assert(sizeof(Simulation) == sizeof(ncclSimInfo_t) &&
                 offsetof(Simulation, time_us) == offsetof(ncclSimInfo_t, estimatedTime));
   const ncclConfig_t config = NCCL_CONFIG_INITIALIZER;

@@ -2,6 +2,7 @@
 #include <future>
 
 #include "gpu/nccl/clique.h"
+#include "lockstep/work_counts.h"
 #include "support/system.h"
 
 namespace lockstep::test {
@@ -99,10 +100,37 @@ TEST(NcclLifecycle, BadSetUpIsNamed) {
   expect_failure(ncclCommInitRankConfig(&comm, 1, id, 0, &blank), ncclInvalidArgument,
                  "NCCL_CONFIG_INITIALIZER");
   expect_failure(ncclCommInitRankConfig(&comm, 1, id, 0, &odd), ncclInvalidArgument, "blocking is 2");
+  odd.blocking = 1;
+  odd.maxCTAs = 0;
+  expect_failure(ncclCommInitRankConfig(&comm, 1, id, 0, &odd), ncclInvalidArgument, "maxCTAs is 0");
   expect_failure(ncclCommInitAll(&comm, 1, &absent), ncclInvalidArgument, "device is 8");
   const Setting timeout("LOCKSTEP_NCCL_TIMEOUT_MS", "soon");
   expect_failure(ncclCommInitAll(&comm, 1, nullptr), ncclInvalidArgument, "LOCKSTEP_NCCL_TIMEOUT_MS");
   EXPECT_EQ(comm, nullptr);
+}
+
+TEST(NcclLifecycle, MaxCtasBoundsTheBlocksOfACall) {
+  constexpr int count = 1 << 16;
+  const auto blocks_with = [](int most) {
+    const ncclUniqueId id = new_id();
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.maxCTAs = most;
+    Comms comms(2);
+    ncclGroupStart();
+    for (const int rank : {0, 1}) {
+      must(cudaSetDevice(rank));
+      must(ncclCommInitRankConfig(&comms[rank], 2, id, rank, &config));
+    }
+    must(ncclGroupEnd());
+    const Clique clique(comms);
+    const auto data = clique.ramps(count);
+    const auto add_up = [&] { must(clique.add_up(data, count)); };
+    add_up();
+    clique.read(data);
+    return emulator::count_work(add_up, [&] { clique.read(data); }).blocks;
+  };
+  EXPECT_GT(blocks_with(NCCL_CONFIG_UNDEF_INT), 2);
+  EXPECT_EQ(blocks_with(2), 2);
 }
 
 TEST(NcclLifecycle, AnAbortEndsASetUpThatWaitsForARankAndLeavesNoThread) {

@@ -32,6 +32,33 @@ std::string error_in(const std::string& text) {
   return error_of([&] { parse_plan_text(text, "f"); });
 }
 
+// Each of two GPUs has the switch add a chunk, and multicasts the sum.
+std::string switch_sample(int second_chunk) {
+  const auto gpu = [](int id, int chunk) {
+    return fmt::format(
+        R"({{"id": {0}, "input_chunks": 2, "output_chunks": 2, "scratch_chunks": 0,
+            "channels": [{{"channel_type": "switch", "buffer_type": "i", "rank_groups": [{{"ranks": [0, 1]}}]}},
+                         {{"channel_type": "switch", "buffer_type": "o", "rank_groups": [{{"ranks": [0, 1]}}]}}],
+            "threadblocks": [{{"id": 0, "channels": [{{"channel_type": "switch", "channel_ids": [0, 1]}}], "ops": [
+              {{"name": "glres", "src_buff": [{{"switch_channel_id": 0, "index": {1}, "size": 1}}],
+                "dst_buff": [{{"switch_channel_id": 1, "index": {0}, "size": 1}}]}}]}}]}})",
+        id, chunk);
+  };
+  return fmt::format(
+      R"({{"name": "switched", "collective": "allreduce", "inplace": false, "gpus": [{}, {}]}})", gpu(0, 0),
+      gpu(1, second_chunk));
+}
+
+TEST(PlanFile, SwitchOperationsStaySoThroughImportAndOurOwnFormat) {
+  const PlanSet set = parse_plan_text(plan_text(parse_plan_text(switch_sample(1), "f")), "g");
+  const Step& step = set.plans[1].lanes[0].loops[0].steps[0];
+  EXPECT_TRUE(step.reduces_in_switch && step.multicasts);
+  const Verdict verdict = verify(set);
+  EXPECT_TRUE(verdict.ok && verdict.reduces_in_switch && verdict.same_tree) << problems_of(verdict);
+  EXPECT_THAT(parse_plan_text(switch_sample(0), "f").notes,
+              testing::Contains(HasSubstr("each adds it itself")));
+}
+
 struct Change {
   std::string from;
   std::string to;

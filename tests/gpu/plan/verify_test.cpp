@@ -54,6 +54,34 @@ TEST(Verify, ProvesSamplesForManyRankCounts) {
   }
 }
 
+TEST(Verify, HoldsStepsThroughTheSwitchToWhatItCanDo) {
+  const auto all_gathers = [](const std::function<void(LaneBuilder, int)>& send) {
+    return plans_of(3, [&](PlanBuilder&, LaneBuilder lane, int rank) {
+      send(lane, rank);
+      lane.repeat(3, [&](const Index& i) { lane.copy(from(i), {output(i)}); });
+    });
+  };
+  proved({all_gather}, all_gathers([](LaneBuilder lane, int) { lane.multicast(input(0), to(0)); }));
+  EXPECT_THAT(
+      refused({all_gather}, all_gathers([](LaneBuilder lane, int) {
+                lane.add({.sources = {input(0)}, .destinations = {to(1), to(0), to(2)}, .multicasts = true});
+              })),
+      HasSubstr("of every rank, in order"));
+  EXPECT_THAT(refused({all_gather}, all_gathers([](LaneBuilder lane, int rank) {
+                        lane.multicast(input(0), to(0));
+                        lane.copy(input(0), {to(rank)});
+                      })),
+              HasSubstr("both through the switch and without it"));
+
+  const Plans each_adds_all =
+      plans_of(3, [](PlanBuilder&, LaneBuilder lane, int) { lane.switch_finish(input(0), {output(0)}); });
+  EXPECT_THAT(refused({all_reduce}, each_adds_all, {.placement = Placement::out_of_place}),
+              HasSubstr("bits may differ"));
+  const Plans each_adds_its_own = plans_of(
+      3, [](PlanBuilder&, LaneBuilder lane, int rank) { lane.switch_finish(input(rank), {output(0)}); });
+  EXPECT_TRUE(proved({reduce_scatter}, each_adds_its_own).reduces_in_switch);
+}
+
 TEST(Verify, ProvesARingOf1024) {
   EXPECT_FALSE(proved({all_reduce}, ring_all_reduce(1024)).needs_even_pieces);
 }
