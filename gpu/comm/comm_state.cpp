@@ -4,7 +4,7 @@
 
 #include "comm/check_settings.h"
 #include "engine/host/host_engine.h"
-#include "lockstep/topology.h"
+#include "engine/placement.h"
 
 namespace lockstep {
 namespace {
@@ -18,23 +18,6 @@ LaunchSets launch_sets_of(std::span<const int> local_ranks, std::span<const Devi
   LaunchSets sets;
   for (auto& [gpu, ranks] : by_gpu) sets.push_back(std::move(ranks));
   return sets;
-}
-
-// With none given, the ranks of several hosts are taken to be on the GPUs of as many H100 nodes.
-Layout layout_of(const CommContext& comm) {
-  if (comm.settings.layout) return *comm.settings.layout;
-  std::vector<int> gpus(comm.ranks());
-  if (comm.group->processes() == 1) {
-    std::ranges::transform(comm.devices, gpus.begin(), &Device::index);
-    return default_layout(gpus);
-  }
-  const int hosts = 1 + *std::ranges::max_element(comm.routes.host);
-  if (hosts == 1) return Layout::flat(comm.ranks());
-  const Topology cluster = Topology::preset("dgx-h100", {.nodes = hosts});
-  const int per_node = cluster.gpus_per_node();
-  for (int rank = 0; rank < comm.ranks(); ++rank)
-    gpus[rank] = comm.routes.host[comm.process_of(rank)] * per_node + comm.routes.gpu[rank] % per_node;
-  return Layout::of(cluster, gpus);
 }
 
 Engines make_engines(CommContext& comm) {
@@ -77,6 +60,7 @@ CommState::CommState(Runtime& its_runtime, CommContext context)
 }
 
 void CommState::set_up() {
+  MachineVariables variables;
   try {
     if (!settings.scratch.empty() && !is_one_launch_set()) {
       refuse("scratch is for communicators within one process{}; give scratch_bytes instead",
@@ -86,15 +70,17 @@ void CommState::set_up() {
     if (settings.layout && settings.layout->ranks != ranks())
       refuse("layout has {} ranks; devices has {}", settings.layout->ranks, ranks());
     observer.read_environment();
+    variables = MachineVariables::read(*this);
   } catch (const Error& error) {
     if (group->processes() > 1)
       abort().fail(error.within("set-up failed on " + group->ranks.describe(group->self())));
     throw;
   }
   runtime.retired.free_on(local_gpus());
-  routes = agree_on_routes(*group, devices, settings);
+  routes = agree_on_routes(*group, devices, settings, variables.fingerprints());
   group->connect(routes.to);
-  layout = layout_of(*this);
+  layout = agree_on_layout(*this, variables);
+  if (variables.profile) settings.algorithms = tuned_algorithms(*this, layout, *variables.profile);
   for (std::unique_ptr<Engine>& engine : make_engines(*this)) {
     CallQueue& queue = *queues_.emplace_back(std::make_unique<CallQueue>(*this, std::move(engine)));
     for (const int rank : queue.engine().ranks()) ranks_[rank].queue = &queue;

@@ -54,6 +54,7 @@ class CommState : public CommContext, public std::enable_shared_from_this<CommSt
   }
 
   Runtime& runtime;
+  const AlgorithmCollection given_algorithms = settings.algorithms;  // Without LOCKSTEP_PROFILE.
   Layout layout;
   ThreadRendezvous threads;
   RegisteredRegions regions;

@@ -30,6 +30,7 @@ Settings inherited(const CommState& parent) {
   Settings settings = parent.settings;
   settings.scratch.clear();
   settings.layout.reset();
+  settings.algorithms = parent.given_algorithms;
   settings.timeout = parent.abort().timeout;
   return settings;
 }

@@ -24,6 +24,7 @@ struct MemoryTicket {
   std::array<char, net::SharedFile::name_bytes> file{};  // Host memory itself, or the lease on device memory.
   driver::IpcHandle handle{};
 };
+static_assert(2 * sizeof(MemoryTicket) <= SharedMemory::most_ticket_bytes);
 
 namespace {
 
@@ -77,6 +78,20 @@ std::optional<int> index_with_identity(const Device& device, const std::string& 
     if (identity_of(device, index) == identity) return index;
   }
   return std::nullopt;
+}
+
+// The hidden GPUs that have been mapped, by the identities of both ends, and whether the link has atomics.
+struct HiddenPeers {
+  net::Mutex mutex;
+  std::map<std::tuple<Backend, std::string, std::string>, bool> links;
+};
+
+std::optional<bool> hidden_link(const Device& device, const std::string& identity) {
+  auto& peers = net::process_local<HiddenPeers>();
+  const std::tuple key(device.backend(), device_identity(device), identity);
+  const std::lock_guard lock(peers.mutex);
+  const auto found = peers.links.find(key);
+  return found == peers.links.end() ? std::nullopt : std::optional(found->second);
 }
 
 }  // namespace
@@ -250,12 +265,30 @@ std::string device_identity(const Device& device) { return identity_of(device, d
 
 bool can_map(const Device& device, const std::string& identity) {
   const std::optional<int> index = index_with_identity(device, identity);
-  return index && (*index == device.index() || device.gpu()->can_reach(*index));
+  if (!index) return hidden_link(device, identity).has_value();
+  return *index == device.index() || device.gpu()->can_reach(*index);
+}
+
+bool is_hidden(const Device& device, const std::string& identity) {
+  return !index_with_identity(device, identity);
+}
+
+std::string try_hidden_peer(const Device& device, const std::string& identity, const std::string& ticket,
+                            bool has_atomics) try {
+  SharedMemory::map(device, ticket);
+  auto& peers = net::process_local<HiddenPeers>();
+  const std::tuple key(device.backend(), device_identity(device), identity);
+  const std::lock_guard lock(peers.mutex);
+  peers.links[key] = has_atomics;
+  return "";
+} catch (const Error& error) {
+  return error.what();
 }
 
 bool has_atomics_with(const Device& device, const std::string& identity) {
   const std::optional<int> index = index_with_identity(device, identity);
-  if (!index || *index == device.index()) return index.has_value();
+  if (!index) return hidden_link(device, identity).value_or(false);
+  if (*index == device.index()) return true;
   const Gpu* gpu = device.gpu();
   int own = 0, peer = 0, has = 0;
   gpu->check(gpu->api.device_get(&own, device.index()), "finding itself");

@@ -15,6 +15,8 @@ namespace lockstep {
 // what kernels and a proxy thread exchange belongs in here, even if no other process maps it.
 class SharedMemory {
  public:
+  static constexpr std::size_t most_ticket_bytes = 256;
+
   enum class Where {
     device,  // On the GPU, shared by CUDA IPC. On the host backend, the same as `host`.
     host,  // Zeroed host memory, pinned for every GPU if the device is one, at the address that the CPU uses.
@@ -50,8 +52,14 @@ class SharedMemory {
 std::string device_identity(const Device& device);
 
 // Whether kernels on `device` can map the device memory of the GPU with that identity, on the same host.
-// False for a GPU that is hidden from this process, about which the driver can't be asked.
+// The driver can't be asked about a GPU that is hidden from this process, so that must have been tried.
 bool can_map(const Device& device, const std::string& identity);
+bool is_hidden(const Device& device, const std::string& identity);
+
+// Maps a hidden GPU's memory for a moment, and returns why that failed, or "". The process remembers a
+// success.
+std::string try_hidden_peer(const Device& device, const std::string& identity, const std::string& ticket,
+                            bool has_atomics);
 
 // Whether their atomics on that memory are atomic with that GPU's own: over NVLink, but not over PCIe.
 bool has_atomics_with(const Device& device, const std::string& identity);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <vector>
 
 #include "lockstep/device.h"
@@ -11,6 +12,9 @@
 namespace lockstep {
 
 class ProcessGroup;
+struct LocalMachine;
+
+using NamedValues = std::vector<std::pair<std::string, std::string>>;
 
 struct Routes {
   bool is_mapped(int process) const { return to[process] <= TransportKind::shm; }
@@ -30,7 +34,13 @@ struct Routes {
   std::vector<TransportKind> to;  // From this process, by process.
 };
 
-// All processes call it. It throws in all if their settings differ, or ask for a transport that can't be had.
-Routes agree_on_routes(ProcessGroup& group, std::span<const Device> devices, const Settings& settings);
+// All processes call it. It throws in all if their settings or the values in `alike` differ, or if they ask
+// for a transport that can't be had.
+Routes agree_on_routes(ProcessGroup& group, std::span<const Device> devices, const Settings& settings,
+                       const NamedValues& alike);
+
+// What NVML shows, which a process asks once. Null if that failed, and on every backend but cuda.
+const LocalMachine* discovered_machine(const Device& device);
+const std::string& why_undiscovered();
 
 }  // namespace lockstep

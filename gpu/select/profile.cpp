@@ -99,12 +99,17 @@ bool has_obstacle(std::span<const Candidate> candidates, std::string_view name) 
   });
 }
 
+// One that was measured with no topology says nothing of where in a node the ranks are.
+bool fits_layout(const Machine& measured, const Layout& layout) {
+  return layout.ranks == measured.ranks &&
+         (layout.fingerprint() == measured.fingerprint ||
+          (layout.nodes() == 1 && Layout::flat(layout.ranks).fingerprint() == measured.fingerprint));
+}
+
 // What select_by_profile returns. It has a name so that a collection can recognise it.
 struct ProfileSelector {
   std::optional<Choice> operator()(const Request& request, std::span<const Candidate> candidates) const {
-    if (request.ranks() != profile.machine.ranks ||
-        request.layout.fingerprint() != profile.machine.fingerprint)
-      return std::nullopt;
+    if (!fits_layout(profile.machine, request.layout)) return std::nullopt;
     for (const ProfileEntry& entry : profile.entries) {
       if (entry.covers(request.call) && !has_obstacle(candidates, entry.algorithm))
         return Choice{entry.algorithm,

@@ -43,6 +43,7 @@ struct Process {
   UniqueId id;
   Backend backend;
   Settings settings;
+  std::optional<emulator::Machine> machine;
 };
 
 // The victim may die or stop; it is killed when the others have ended.
@@ -59,9 +60,8 @@ inline void run_processes(int processes, const Wiring& wiring, const std::functi
       std::memcpy(self.id.bytes.data(), parent.hear().data(), sizeof self.id);
       self.settings.transport = wiring.transport;
       self.settings.timeout = 60s;
-      std::optional<emulator::Machine> machine;
       if (takes_a_machine(wiring.backend))
-        machine.emplace(emulator::Config{.seed = process + 1U, .timeout = 60s});
+        self.machine.emplace(emulator::Config{.seed = process + 1U, .timeout = 60s});
       body(self);
     });
   }

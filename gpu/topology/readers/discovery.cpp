@@ -77,30 +77,53 @@ std::vector<std::string> nvlink_peers(const Nvml& nvml, Handle gpu) {
 }
 
 struct LiveGpu {
+  Handle handle;
   std::string product;
+  std::string uuid;
   std::string bus_id;                     // As sysfs writes it.
   std::vector<std::string> nvlink_peers;  // The bus id at the far end of each live link; empty for a switch.
   std::vector<bool> can_read;             // By GPU.
 };
 
-std::vector<LiveGpu> query_gpus(const NvmlSymbols& symbols) {
+// NVML writes "GPU-" and five groups of digits.
+std::string uuid_of(const Nvml& nvml, Handle gpu) {
+  char text[97] = {};
+  if (nvml.call("nvmlDeviceGetUUID", gpu, &text[0], unsigned{sizeof text - 1}) != success) return "";
+  std::string digits = text;
+  std::erase(digits.erase(0, digits.find('-')), '-');
+  return digits;
+}
+
+LiveGpu query_gpu(const Nvml& nvml, unsigned index) {
+  Handle handle = nullptr;
+  char product[97] = {};
+  NvmlPciInfo pci{};
+  nvml.require("nvmlDeviceGetHandleByIndex_v2", index, &handle);
+  nvml.require("nvmlDeviceGetName", handle, &product[0], unsigned{sizeof product - 1});
+  nvml.require("nvmlDeviceGetPciInfo_v3", handle, &pci);
+  return {handle, product, uuid_of(nvml, handle), bus_id_of(pci), nvlink_peers(nvml, handle)};
+}
+
+std::vector<LiveGpu> query_gpus(const NvmlSymbols& symbols, Survey& survey) {
   const Nvml nvml(symbols);
   unsigned count = 0;
   nvml.require("nvmlDeviceGetCount_v2", &count);
   if (count == 0)
     fail(ErrorCode::unavailable, "cannot discover this machine's topology: NVIDIA's driver finds no GPU");
-  std::vector<Handle> handles(count);
-  for (unsigned i = 0; i < count; ++i) nvml.require("nvmlDeviceGetHandleByIndex_v2", i, &handles[i]);
   std::vector<LiveGpu> gpus;
-  for (Handle handle : handles) {
-    char product[97] = {};
-    NvmlPciInfo pci{};
-    nvml.require("nvmlDeviceGetName", handle, &product[0], unsigned{sizeof product - 1});
-    nvml.require("nvmlDeviceGetPciInfo_v3", handle, &pci);
-    LiveGpu& gpu = gpus.emplace_back(LiveGpu{product, bus_id_of(pci), nvlink_peers(nvml, handle)});
-    for (Handle peer : handles) {
+  for (unsigned index = 0; index < count; ++index) {
+    try {
+      gpus.push_back(query_gpu(nvml, index));
+    } catch (const Error&) {
+      if (gpus.empty() && index + 1 == count) throw;
+      survey.assume("NVML will not show its GPU {}, which is left out.", index);
+    }
+  }
+  for (LiveGpu& gpu : gpus) {
+    for (const LiveGpu& peer : gpus) {
       int status = -1;
-      const int result = nvml.call("nvmlDeviceGetP2PStatus", handle, peer, read_capability, &status);
+      const int result =
+          nvml.call("nvmlDeviceGetP2PStatus", gpu.handle, peer.handle, read_capability, &status);
       gpu.can_read.push_back(result == success && status == peer_status_ok);
     }
   }
@@ -182,8 +205,8 @@ class PciTree {
   std::map<std::string, int> parts_;
 };
 
-// RDMA devices with a live port or, if there are none, Ethernet ones.
-void add_nics(const std::string& sysfs, PciTree& tree) {
+// RDMA devices with a live port or, if there are none, Ethernet ones. Returns whether it was RDMA.
+bool add_nics(const std::string& sysfs, PciTree& tree) {
   const auto add = [&](const std::string& folder, double port_gbs) {
     const std::vector<std::string> chain = pci_chain(folder + "/device");
     if (port_gbs == 0 || chain.empty()) return false;
@@ -198,9 +221,10 @@ void add_nics(const std::string& sysfs, PciTree& tree) {
     }
     has_rdma = add(device, port_gbs) || has_rdma;
   }
-  if (has_rdma) return;
+  if (has_rdma) return true;
   for (const std::string& device : matching(sysfs + "/class/net/*"))
     add(device, leading_number(device + "/speed") / 8000);
+  return false;
 }
 
 void add_nvlinks(const std::vector<LiveGpu>& gpus, const std::map<std::string, int>& parts,
@@ -250,30 +274,37 @@ NvmlSymbols load_nvml(const std::string& library) {
   return [handle](const char* name) { return dlsym(handle, name); };
 }
 
-Topology discover_topology(const NvmlSymbols& symbols, const std::string& sysfs,
-                           const TopologyOptions& options) {
-  const std::vector<LiveGpu> gpus = query_gpus(symbols);
+std::optional<int> LocalMachine::number_of(const std::string& uuid) const {
+  const auto found = std::ranges::find(uuids, uuid);
+  return found == uuids.end() ? std::nullopt : std::optional<int>(found - uuids.begin());
+}
+
+LocalMachine discover_machine(const NvmlSymbols& symbols, const std::string& sysfs,
+                              const TopologyOptions& options) {
   Survey survey{.pcie_peers_known = true};
+  const std::vector<LiveGpu> gpus = query_gpus(symbols, survey);
   const GpuFacts* known = gpu_in_product_name(gpus[0].product);
   survey.settle_gpu(options, known ? *known : gpu_facts(gpus[0].nvlink_peers.empty() ? "l40s" : "h100"),
                     known ? "" : "their links, since " + quote(gpus[0].product) + " is not a known model");
   PciTree tree(survey);
   std::map<std::string, int> parts;
+  std::vector<std::string> uuids;
   for (const LiveGpu& gpu : gpus) {
+    uuids.push_back(gpu.uuid);
     if (gpu.product != gpus[0].product)
       survey.assume("The GPUs differ: all are assumed to be like the first.");
     parts[gpu.bus_id] = tree.add(pci_chain(sysfs + "/bus/pci/devices/" + gpu.bus_id), {ComponentKind::gpu});
   }
-  add_nics(sysfs, tree);
+  const bool has_rdma = add_nics(sysfs, tree);
   add_nvlinks(gpus, parts, sysfs, survey);
   Blueprint blueprint = draw_up(std::move(survey));
   blueprint.name = "local";
   blueprint.pcie_peers = pcie_peers_of(blueprint, gpus);
-  return with_assumed_network(std::move(blueprint), options);
+  return {with_assumed_network(std::move(blueprint), options), std::move(uuids), has_rdma};
 }
 
 Topology Topology::discover(const TopologyOptions& options) {
-  return discover_topology(load_nvml("libnvidia-ml.so.1"), "/sys", options);
+  return discover_machine(load_nvml("libnvidia-ml.so.1"), "/sys", options).topology;
 }
 
 }  // namespace lockstep

@@ -24,7 +24,16 @@ struct NvmlPciInfo {
   char bus_id[32];
 };
 
-Topology discover_topology(const NvmlSymbols& symbols, const std::string& sysfs,
-                           const TopologyOptions& options);
+struct LocalMachine {
+  std::optional<int> number_of(const std::string& uuid) const;  // A GPU's, in the topology.
+
+  Topology topology;
+  std::vector<std::string> uuids;  // By GPU, as 32 lower-case hex digits.
+  bool has_rdma = false;
+};
+
+// It leaves out the GPUs that NVML refuses to describe, as it does those that a cgroup denies to the process.
+LocalMachine discover_machine(const NvmlSymbols& symbols, const std::string& sysfs,
+                              const TopologyOptions& options);
 
 }  // namespace lockstep

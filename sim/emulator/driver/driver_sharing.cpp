@@ -78,14 +78,16 @@ void ipc_open(DriverCall& call, driver::Address* address, driver::IpcHandle hand
     reject(driver::invalid_value, "that is not an IPC handle of the emulator, or the flags are wrong");
   if (contents.file.process == (call.host != nullptr ? call.host->first_device : getpid()))
     reject(driver::invalid_context, "a process can't open its own IPC handle");
-  // A GPU that this process can't see has no index here.
+  // A GPU that this process can't see has no index here, and its memory opens all the same, if there is a
+  // link.
   const std::vector<int>& visible = call.state.visible;
   const auto seen = std::find(visible.begin(), visible.end(), contents.host_gpu);
   const int own = call.ordinal_of(device);
   const int owner = seen == visible.end() ? own : call.ordinal_of(static_cast<int>(seen - visible.begin()));
   const auto& linked = call.state.config.can_access_peer;
-  if (owner != own && linked && !linked(own, owner))
-    reject(driver::peer_access_unsupported, "GPU {} has no link to GPU {}", own, owner);
+  const int far_end = seen == visible.end() ? static_cast<int>(contents.host_gpu) : owner;
+  if (far_end != own && linked && !linked(own, far_end))
+    reject(driver::peer_access_unsupported, "GPU {} has no link to GPU {}", own, far_end);
   if (call.host != nullptr) {
     *address = open_in_cluster(call, contents, device);
     return;

@@ -21,6 +21,7 @@ struct MockDriver {
   int sessions = 0;
   bool has_nvswitch = false;  // Otherwise only the first two GPUs have NVLinks, to each other.
   bool reads_across_sockets = false;
+  unsigned denied = 0;  // A bit for each GPU.
 };
 MockDriver driver;
 
@@ -36,6 +37,10 @@ int get_count(unsigned* count) {
 }
 int get_handle(unsigned index, unsigned** gpu) {
   *gpu = &driver.buses[index];
+  return (driver.denied >> index & 1) != 0 ? 4 : 0;
+}
+int get_uuid(const unsigned* gpu, char* text, unsigned size) {
+  std::snprintf(text, size, "GPU-%08x-0123-4567-89ab-cdef01234567", *gpu);
   return 0;
 }
 int get_name(unsigned* /*gpu*/, char* name, unsigned size) {
@@ -66,6 +71,7 @@ void* mock_symbol(const char* name) {
                                           {"nvmlErrorString", address(error_string)},
                                           {"nvmlDeviceGetCount_v2", address(get_count)},
                                           {"nvmlDeviceGetHandleByIndex_v2", address(get_handle)},
+                                          {"nvmlDeviceGetUUID", address(get_uuid)},
                                           {"nvmlDeviceGetName", address(get_name)},
                                           {"nvmlDeviceGetPciInfo_v3", address(get_pci)},
                                           {"nvmlDeviceGetNvLinkState", address(get_link_state)},
@@ -105,7 +111,8 @@ class Discovery : public testing::Test {
     write_text_file(root_ + folder + "/ports/1/rate", "100 Gb/sec (4X EDR)\n");
   }
 
-  Topology discover() const { return discover_topology(mock_symbol, root_, {.nodes = 2}); }
+  LocalMachine machine() const { return discover_machine(mock_symbol, root_, {.nodes = 2}); }
+  Topology discover() const { return machine().topology; }
 
  private:
   std::string root_;
@@ -119,6 +126,7 @@ TEST_F(Discovery, JoinsNvmlAndSysfs) {
   add_nic("mlx5_0", {2, 3, 6, 0x20}, "4: ACTIVE\n");
   add_nic("mlx5_1", {2, 3, 7, 0x21}, "1: DOWN\n");
   const Topology topology = discover();
+  EXPECT_TRUE(machine().has_rdma);
   EXPECT_EQ(driver.sessions, 0);
   EXPECT_EQ(topology.gpu().name, "a100-40gb");
   EXPECT_EQ(topology.nics_per_node(), 1);
@@ -141,6 +149,19 @@ TEST_F(Discovery, SaysWhatAVirtualMachineHides) {
   EXPECT_EQ(topology.nvlink_pairs(), 6);
   EXPECT_EQ(topology.link(topology.find_link("node1/gpu3->nvswitch")).bandwidth_gbs, 300);
   EXPECT_THAT(topology.assumptions(), testing::Contains(HasSubstr("sysfs does not list")));
+}
+
+TEST_F(Discovery, LeavesOutTheGpusThatNvmlDenies) {
+  driver.denied = 0b1001;
+  const LocalMachine found = machine();
+  EXPECT_EQ(found.topology.gpus_per_node(), 2);
+  EXPECT_EQ(found.topology.nvlink_pairs(), 0);
+  EXPECT_THAT(found.topology.assumptions(), testing::Contains(HasSubstr("will not show its GPU 3")));
+  EXPECT_EQ(found.number_of("000000130123456789abcdef01234567"), 1);
+  EXPECT_EQ(found.number_of("000000110123456789abcdef01234567"), std::nullopt);
+  driver.denied = 0b1111;
+  EXPECT_THAT(error_of([&] { discover(); }, ErrorCode::unavailable), HasSubstr("NVML error 4"));
+  EXPECT_EQ(driver.sessions, 0);
 }
 
 TEST_F(Discovery, IsUnavailableWithoutADriver) {
