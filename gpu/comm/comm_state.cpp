@@ -81,6 +81,7 @@ void CommState::set_up() {
   group->connect(routes.to);
   layout = agree_on_layout(*this, variables);
   if (variables.profile) settings.algorithms = tuned_algorithms(*this, layout, *variables.profile);
+  regions.offers.set_up(*this);
   for (std::unique_ptr<Engine>& engine : make_engines(*this)) {
     CallQueue& queue = *queues_.emplace_back(std::make_unique<CallQueue>(*this, std::move(engine)));
     for (const int rank : queue.engine().ranks()) ranks_[rank].queue = &queue;

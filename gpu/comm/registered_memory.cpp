@@ -66,6 +66,7 @@ std::shared_ptr<std::byte> register_memory(const Communicator& rank, std::size_t
 }  // namespace
 
 std::string RegisteredCall::describe() const {
+  if (!offered.empty()) return " in registered buffers";
   return fmt::format(" from registered memory {} at byte {} to {} at byte {}", input.region->number,
                      input.offset, output.region->number, output.offset);
 }
@@ -73,12 +74,13 @@ std::string RegisteredCall::describe() const {
 std::vector<Operation> RegisteredCall::operations_seen_by(const Operation& own) const {
   std::vector<Operation> all(own.comm->ranks(), own);
   for (int rank = 0; Operation & operation : all) {
-    const auto span_at = [&](const Place& place, std::size_t bytes) {
+    const auto span_at = [&](const Place& place, int side, std::size_t bytes) {
+      if (!offered.empty()) return std::span(offered[rank][side], bytes);
       std::byte* start = place.region->starts.at(own.comm->devices[own.rank].index())[rank];
       return std::span(start + place.offset + in_place_shift(own, bytes, rank), bytes);
     };
-    operation.input = span_at(input, own.input.size());
-    operation.output = span_at(output, own.output.size());
+    operation.input = span_at(input, 0, own.input.size());
+    operation.output = span_at(output, 1, own.output.size());
     operation.rank = rank++;
   }
   return all;
@@ -129,8 +131,14 @@ std::optional<RegisteredCall::Place> RegisteredRegions::find(const Operation& op
   return std::nullopt;
 }
 
-// A rank must be able to tell every other's buffers from its own, and needs no scalar but its own.
 std::optional<RegisteredCall> RegisteredRegions::find(std::span<Operation* const> by_rank) {
+  std::vector<BufferAddresses> offered = offers.settle(*by_rank[0]);
+  if (offered.empty()) return find_in_regions(by_rank);
+  return RegisteredCall{.offered = std::move(offered)};
+}
+
+// A rank must be able to tell every other's buffers from its own, and needs no scalar but its own.
+std::optional<RegisteredCall> RegisteredRegions::find_in_regions(std::span<Operation* const> by_rank) {
   const Call& call = by_rank[0]->call;
   if (!has_any_ || has_root(call.collective) || call.count == 0 || call.op == Op::premul_sum)
     return std::nullopt;

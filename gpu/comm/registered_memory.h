@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "comm/buffer_offers.h"
 #include "device/shareable.h"
 #include "engine/operation.h"
 #include "net/this_process.h"
@@ -21,7 +22,8 @@ struct RegisteredRegion {
   std::map<int, std::vector<std::byte*>> starts;  // By local device and rank. Empty if nothing is mapped.
 };
 
-// A call whose buffers are in registered memory, and so at the same places on every rank.
+// A call whose buffers are in registered memory, and so at the same places on every rank; or were offered by
+// all.
 struct RegisteredCall {
   struct Place {
     std::shared_ptr<const RegisteredRegion> region;
@@ -35,6 +37,7 @@ struct RegisteredCall {
 
   Place input, output;
   Placement placement;
+  std::vector<BufferAddresses> offered;  // By rank. If there are any, the places have no region.
 };
 
 // One rank's part in making a region.
@@ -49,10 +52,18 @@ class RegisteredRegions {
  public:
   void add(CommState& comm, std::span<Registration* const> local);
 
-  // Nothing if the call must go through scratch, or has no need to.
+  // Nothing if the call must go through scratch, or has no need to. After an offer, it waits for the outcome.
   std::optional<RegisteredCall> find(std::span<Operation* const> by_rank);
 
+  // Whether the call could skip scratch by an offer, and in no other way.
+  bool needs_offer(Operation* operation) {
+    return offers.can_offer(*operation) && !find_in_regions({&operation, 1});
+  }
+
+  BufferOffers offers;
+
  private:
+  std::optional<RegisteredCall> find_in_regions(std::span<Operation* const> by_rank);
   std::optional<RegisteredCall::Place> find(const Operation& operation, std::span<const std::byte> buffer);
 
   net::Mutex mutex_;

@@ -171,14 +171,33 @@ class Submitter {
     }
   }
 
+  // A call whose buffers are offered has a turn to itself, and this thread offers for all its ranks before it
+  // waits for any. Returns the length of the turn that begins at `done`.
+  static std::size_t offer_or_limit(std::span<const Share> shares, std::size_t done, std::size_t longest) {
+    RegisteredRegions& regions = shares[0].comm->regions;
+    if (!regions.offers.has_any()) return longest;
+    const auto all_offer = [&](std::size_t call) {
+      return std::ranges::all_of(shares, [&](const Share& it) {
+        return call < it.queued.size() && regions.needs_offer(it.queued[call]);
+      });
+    };
+    for (std::size_t turn = 0; turn < longest && done + turn < shares[0].queued.size(); ++turn) {
+      if (!all_offer(done + turn)) continue;
+      if (turn > 0) return turn;
+      for (const Share& share : shares) regions.offers.offer(*share.queued[done]);
+      return 1;
+    }
+    return longest;
+  }
+
   // Launch sets take turns, or one GPU's queue could fill with kernels that wait for another's.
   void post() {
     constexpr std::size_t calls_in_a_turn = 32;
     for (auto first = shares_.begin(); first != shares_.end();) {
       const auto last =
           std::find_if(first, shares_.end(), [&](const Share& it) { return it.comm != first->comm; });
-      const std::size_t turn = last - first > 1 ? calls_in_a_turn : SIZE_MAX;
-      for (std::size_t done = 0, posted = 1; posted > 0; done += turn) {
+      for (std::size_t done = 0, posted = 1, turn = 0; posted > 0; done += turn) {
+        turn = offer_or_limit({first, last}, done, last - first > 1 ? calls_in_a_turn : INT32_MAX);
         posted = 0;
         for (const Share& share : std::span(first, last)) {
           if (done >= share.queued.size()) continue;

@@ -1,5 +1,6 @@
 // The functions of nccl.h. They are all in this file because an alias must be beside what it names.
 #include <cstring>
+#include <set>
 
 #include "lockstep/gpu.h"
 #include "nccl/group.h"
@@ -61,12 +62,46 @@ void check_buffer(const RankState& state, const void* buffer, size_t bytes) {
     refuse("size is {}, and buff's allocation ends after {} bytes", bytes, info.bytes_left);
 }
 
-// A rank registers alone, so no other learns of the buffer: it is only recorded. NCCL takes any range.
-void* register_buffer(RankState& state, const void* buffer, size_t bytes) {
+// What ncclMemAlloc has given out.
+struct OwnAllocations {
+  net::Mutex mutex;
+  std::set<const void*> starts;
+};
+
+// Another process keeps a buffer mapped for a while after it is deregistered, and only ncclMemFree can wait
+// for that. So, as in NCCL, they map other memory only if the user asks for it.
+bool may_be_mapped(const void* allocation) {
+  if (net::this_platform().environment().number("NCCL_LEGACY_CUDA_REGISTER", 0, 1) == 1) return true;
+  auto& own = net::process_local<OwnAllocations>();
+  const std::lock_guard lock(own.mutex);
+  return own.starts.contains(allocation);
+}
+
+void forget_allocation(const void* allocation) {
+  for (const SharedComm& comm : all_comms()) {
+    if (const std::shared_ptr<RankState> state = comm->state()) state->registrations.forget(allocation);
+  }
+  auto& own = net::process_local<OwnAllocations>();
+  const std::lock_guard lock(own.mutex);
+  own.starts.erase(allocation);
+}
+
+// NCCL takes any range.
+void* register_buffer(RankState& state, void* buffer, size_t bytes) {
   if (buffer == nullptr || bytes == 0) return nullptr;
   if (state.strictness) check_buffer(state, buffer, bytes);
+  const Gpu& gpu = *state.communicator.device().gpu();
+  const Gpu::Current current(gpu);
+  auto* const start = static_cast<std::byte*>(buffer);
+  Registrations::Entry entry{start - gpu.inspect(buffer).offset};
+  if (state.communicator.processes() == 1 || may_be_mapped(entry.allocation)) {
+    entry.local.emplace(state.communicator, std::span(start, bytes));
+  } else {
+    LocalRegistration::decline(state.communicator,
+                               "it is not from ncclMemAlloc, and NCCL_LEGACY_CUDA_REGISTER is not 1");
+  }
   void* registration = new_token();
-  state.registrations.set(registration);
+  state.registrations.add(registration, std::move(entry));
   return registration;
 }
 
@@ -84,16 +119,16 @@ void register_window(Handle handle, void* buffer, size_t bytes, Window* made, in
   if (buffer == nullptr || bytes == 0) return;
   const std::shared_ptr<RankState> state = comm->ready();
   check_buffer(*state, buffer, bytes);
-  const auto window = static_cast<Window>(register_buffer(*state, buffer, bytes));
-  // Ranks of one process reach each other's buffers anyway, and other windows may be used at any offsets.
+  // Ranks of one process need map nothing, and other windows may be used at any offsets.
   if (state->communicator.processes() == 1 || (flags & window_symmetric) == 0) {
-    *made = window;
+    *made = static_cast<Window>(register_buffer(*state, buffer, bytes));
     return;
   }
+  const auto window = static_cast<Window>(new_token());
   add_to_group({"ncclCommWindowRegister", comm, [=] {
                   const RelaxedCapture relaxed(*state->communicator.device().gpu());
                   const std::span memory(static_cast<std::byte*>(buffer), bytes);
-                  state->registrations.set(window, RegisteredMemory(state->communicator, memory));
+                  state->registrations.add(window, {.window = RegisteredMemory(state->communicator, memory)});
                   std::atomic_ref(*made).store(window);
                 }});
 }
@@ -101,7 +136,7 @@ void register_window(Handle handle, void* buffer, size_t bytes, Window* made, in
 void deregister_buffer(Handle handle, const void* registration) {
   const std::shared_ptr<RankState> state = find_comm(handle)->state();
   if (registration == nullptr) return;
-  std::optional<RelaxedCapture> relaxed;  // A window's mappings are closed.
+  std::optional<RelaxedCapture> relaxed;  // Mappings are closed.
   if (state) relaxed.emplace(*state->communicator.device().gpu());
   if (!state || !state->registrations.remove(registration))
     misuse("the handle is not registered with this communicator");
@@ -145,6 +180,9 @@ Result ncclMemAlloc(void** buffer, size_t size) {
     const Gpu::Current current(gpu);
     driver::Address address = 0;
     gpu.check(gpu.api.allocate(&address, size), "allocating");
+    auto& own = net::process_local<OwnAllocations>();
+    const std::lock_guard lock(own.mutex);
+    own.starts.insert(reinterpret_cast<void*>(address));
     return reinterpret_cast<void*>(address);
   });
 }
@@ -153,7 +191,8 @@ Result ncclMemFree(void* buffer) {
   return guarded(__func__, [&] {
     if (buffer == nullptr) return;
     const Device& device = current_device_for_good();
-    if (free_once_closed(device, buffer)) return;  // Slower ranks may still have it mapped as a window.
+    forget_allocation(buffer);
+    if (free_once_closed(device, buffer)) return;  // Slower ranks may still have it mapped.
     const Gpu& gpu = *device.gpu();
     const Gpu::Current current(gpu);
     gpu.check(gpu.api.free(device_address(buffer)), "freeing");

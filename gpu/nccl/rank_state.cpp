@@ -14,6 +14,23 @@ bool is_per_thread(StreamHandle stream) {
   return reinterpret_cast<std::uintptr_t>(stream) == driver::per_thread_stream;
 }
 
+void Registrations::add(const void* handle, Entry entry) {
+  const std::lock_guard lock(mutex_);
+  entries_.emplace(handle, std::move(entry));
+}
+
+bool Registrations::remove(const void* handle) {
+  const std::lock_guard lock(mutex_);
+  return entries_.erase(handle) > 0;
+}
+
+void Registrations::forget(const void* allocation) {
+  const std::lock_guard lock(mutex_);
+  for (auto& [handle, entry] : entries_) {
+    if (entry.allocation == allocation) entry.local.reset();
+  }
+}
+
 RankState::RankState(Communicator ours, const NcclSettings& settings)
     : communicator(std::move(ours)),
       strictness(settings.strict ? std::make_unique<Strictness>(communicator) : nullptr),

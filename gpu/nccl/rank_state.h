@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "device/stream_order.h"
+#include "lockstep/local_registration.h"
 #include "lockstep/registered_memory.h"
 #include "nccl/real_comm.h"
 #include "nccl/strictness.h"
@@ -16,22 +17,23 @@
 
 namespace lockstep::nccl {
 
-// Registered buffers by their handles, each with its mapping if it is a window among processes.
+// Registered buffers by their handles.
 class Registrations {
  public:
-  void set(const void* handle, std::optional<RegisteredMemory> mapped = {}) {
-    const std::lock_guard lock(mutex_);
-    mappings_.insert_or_assign(handle, std::move(mapped));
-  }
+  struct Entry {
+    const void* allocation = nullptr;
+    std::optional<LocalRegistration> local;
+    std::optional<RegisteredMemory> window;  // If it is a symmetric one among processes.
+  };
 
-  bool remove(const void* handle) {  // Whether it was there.
-    const std::lock_guard lock(mutex_);
-    return mappings_.erase(handle) > 0;
-  }
+  void add(const void* handle, Entry entry);
+  bool remove(const void* handle);  // Whether it was there.
+  // It is being freed, and another may get its address. The handles stay valid.
+  void forget(const void* allocation);
 
  private:
   net::Mutex mutex_;
-  std::map<const void*, std::optional<RegisteredMemory>> mappings_;
+  std::map<const void*, Entry> entries_;
 };
 
 class RankState {

@@ -125,6 +125,12 @@ std::optional<std::uint64_t> CallLog::audit_mapped() const {
   return std::nullopt;
 }
 
+bool CallLog::has_any_made(std::uint64_t number) const {
+  return calls() >= number || std::ranges::any_of(mapped_, [&](int process) {
+           return others_[process].ring.load()->calls >= number;
+         });
+}
+
 bool CallLog::has_another_stopped() const {
   return std::ranges::any_of(mapped_,
                              [&](int process) { return others_[process].ring.load()->has_stopped.load(); });

@@ -57,6 +57,7 @@ class CallLog {
 
   std::uint64_t calls() const { return ring().calls.load(std::memory_order_acquire); }  // Of the leading set.
   std::uint64_t calls(int set) const { return cursors_[set].calls.load(std::memory_order_acquire); }
+  bool has_any_made(std::uint64_t number) const;            // Here, or in a process whose log is mapped.
   SharedDescriptor descriptor(std::uint64_t number) const;  // Null if it is yet to come, or long past.
 
   // The hashes up to call `last` that a process has yet to be sent. These two are for one thread at a time.

@@ -47,17 +47,29 @@ void JobSession::set_up() {
     api_.together(count, [&](int index) {
       const Communicator& own = *communicators_[step.communicator][index]->communicator();
       if (step.is_tagged) mailboxes_.try_emplace({step.communicator, own.rank()}, own);
-      if (step.is_registered)
-        regions_[{&step, own.rank()}].memory.emplace(own, registered_bytes(step, phase_.ranks));
+      if (step.is_registered) register_region(step, own);
     });
   }
+}
+
+// Under half of all seeds each rank on a GPU registers by itself, and under a quarter of those some rank does
+// not.
+void JobSession::register_region(const CaseCall& step, const Communicator& own) {
+  Region& region = regions_[{&step, own.rank()}];
+  const std::size_t bytes = registered_bytes(step, phase_.ranks);
+  if (phase_.seed % 4 < 2 || own.device().gpu() == nullptr) return void(region.memory.emplace(own, bytes));
+  region.used = own.rank() % 2 * region_alignment;
+  region.own = Session::allocate(step, own.rank(), region.used + bytes);
+  if (phase_.seed % 8 != 7 || own.rank() != phase_.seed / 8 % own.size())
+    region.local.emplace(own, std::span(region.own.get(), region.used + bytes), 1);
 }
 
 std::shared_ptr<std::byte> JobSession::allocate(const CaseCall& step, int rank, std::size_t bytes) const {
   if (!step.is_registered) return Session::allocate(step, rank, bytes);
   const Region& region = regions_.at({&step, rank});
   const std::size_t room = (bytes + region_alignment - 1) / region_alignment * region_alignment;
-  return {std::shared_ptr<void>(), region.memory->data() + std::exchange(region.used, region.used + room)};
+  std::byte* const start = region.memory ? region.memory->data() : region.own.get();
+  return {std::shared_ptr<void>(), start + std::exchange(region.used, region.used + room)};
 }
 
 void JobSession::issue(const CaseCall& step, const Call& call, int rank, const Buffers& buffers,

@@ -5,6 +5,7 @@
 
 #include "harness/backends/subject.h"
 #include "harness/jobs/job_api.h"
+#include "lockstep/local_registration.h"
 #include "lockstep/mailbox.h"
 #include "lockstep/registered_memory.h"
 #include "net/this_process.h"
@@ -40,8 +41,12 @@ class JobSession final : public Session {
  private:
   struct Region {
     std::optional<RegisteredMemory> memory;
+    std::shared_ptr<std::byte> own;  // In its place, for a LocalRegistration.
+    std::optional<LocalRegistration> local;
     mutable std::size_t used = 0;
   };
+
+  void register_region(const CaseCall& step, const Communicator& own);
 
   JobApi& api_;
   const Case& phase_;

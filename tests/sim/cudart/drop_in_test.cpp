@@ -43,6 +43,15 @@ TEST_F(DropInProcesses, WindowsAndSendsAreAsFreeAsInNccl) {
   expect_passes({}, {"captured_window", "captured_window", "free_offset", "sends_first"});
 }
 
+TEST_F(DropInProcesses, BuffersThatAllRegisterAreMapped) {
+  const Outcome outcome =
+      run({"LOCKSTEP_LOG=info", "LOCKSTEP_BACKEND=emu"}, {"registered_by_some", "registered"});
+  EXPECT_EQ(outcome.status, 0) << outcome;
+  EXPECT_THAT(outcome.err, testing::HasSubstr(
+                               "rank 2 registered still goes through scratch: it is not from ncclMemAlloc"));
+  EXPECT_THAT(outcome.err, testing::HasSubstr("rank 2 maps a registered buffer of rank 0"));
+}
+
 TEST_F(DropInProcesses, CommIdServesOneCommunicatorAfterAnother) {
   expect_passes({comm_id, "NCCL_SOCKET_IFNAME==lo"}, {"own_id", "own_id"});
 }

@@ -181,6 +181,29 @@ void captured_window(Rank& self) {
   if (self.rank == 0) self.host_barrier();
 }
 
+// Each rank's buffer lies at another offset, and is freed while the others may still have it mapped.
+void add_up_registered(Rank& self, bool registers, bool is_from_nccl) {
+  constexpr int count = 256 << 10;
+  constexpr std::size_t bytes = (count + ranks) * sizeof(int);
+  void *memory = nullptr, *handle = nullptr;
+  is_from_nccl ? must(ncclMemAlloc(&memory, bytes)) : must(cudaMalloc(&memory, bytes));
+  if (registers) must(ncclCommRegister(self.comm, memory, bytes, &handle));
+  int* const data = static_cast<int*>(memory) + self.rank;
+  Ints values(count, self.rank + 1);
+  must(cudaMemcpyAsync(data, values.data(), count * sizeof(int), cudaMemcpyDefault, self.stream));
+  must(ncclAllReduce(data, data, count, ncclInt, ncclSum, self.comm, self.stream));
+  must(cudaMemcpyAsync(values.data(), data, count * sizeof(int), cudaMemcpyDefault, self.stream));
+  must(cudaStreamSynchronize(self.stream));
+  must(values == Ints(count, 6) ? 0 : -1);
+  if (self.rank != 0) self.host_barrier();
+  must(ncclCommDeregister(self.comm, handle));
+  is_from_nccl ? must(ncclMemFree(memory)) : must(cudaFree(memory));
+  if (self.rank == 0) self.host_barrier();
+}
+
+void registered(Rank& self) { add_up_registered(self, true, true); }
+void registered_by_some(Rank& self) { add_up_registered(self, self.rank != 1, self.rank != 2); }
+
 void sends_first(Rank& self) {
   const DeviceInts sent(Ints{self.rank}), received(1);
   const int previous = (self.rank + 2) % ranks;
@@ -369,6 +392,8 @@ void run_rank(Rank self, const ncclUniqueId& id, Names names) {
                                                             SCENARIO(wrong_offset),
                                                             SCENARIO(free_offset),
                                                             SCENARIO(captured_window),
+                                                            SCENARIO(registered),
+                                                            SCENARIO(registered_by_some),
                                                             SCENARIO(sends_first),
                                                             SCENARIO(own_id),
                                                             SCENARIO(shared_gpu),
