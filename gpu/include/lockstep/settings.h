@@ -47,9 +47,9 @@ struct Settings {
   bool wide_partials = false;  // Likewise: f16 and bf16 keep their partial results in f32.
   // After each call whose result all ranks share, waits for it, and names any rank whose CRC-32 differs.
   bool compare_results = false;
-  // Each GPU's ranks launch by themselves, as NCCL's do, and never wait on the host for those of another GPU.
-  // They then behave like ranks of different processes: a mismatch aborts the communicator, and may be
-  // reported by a later call.
+  // Each GPU's ranks launch by themselves, as NCCL's do, and wait on the host for another GPU's only with a
+  // LocalRegistration. They then behave like ranks of different processes: a mismatch aborts the
+  // communicator, and may be reported by a later call.
   bool independent_launches = false;
   SendMode sends = SendMode::standard;
   // On GPUs, a process that ends aborts the communicator only once a collective, send or receive needs it.
@@ -59,7 +59,7 @@ struct Settings {
   std::string transport;
 
   AlgorithmCollection algorithms;
-  std::optional<Layout> layout;  // Where the ranks are. See default_layout.
+  std::optional<Layout> layout;  // Where the ranks are. Nothing: it is discovered.
   LaunchShape shape;             // Overrides the selector's.
   // The most thread blocks, and so multiprocessors, that a call takes for each rank. 0: no bound of yours. An
   // algorithm with more lanes does not apply.
@@ -73,8 +73,8 @@ struct Settings {
   std::function<void(const LaunchRecord&)> on_launch;
 };
 
-// The layout of a communicator that is given none: ranks on one H100, or else all joined alike. A layout
-// steers the choice of algorithm, never its correctness.
+// The layout of a communicator that is given none and finds none: ranks on one H100, or else all joined
+// alike. A layout steers the choice of algorithm, never its correctness.
 Layout default_layout(std::span<const int> device_of_rank);
 
 }  // namespace lockstep

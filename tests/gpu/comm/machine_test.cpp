@@ -46,8 +46,6 @@ class Discovered : public AnyWiring {};
 INSTANTIATE_TEST_SUITE_P(, Discovered, testing::Values(Wiring{Backend::cuda, ""}),
                          testing::PrintToStringParamName());
 
-}  // namespace
-
 TEST_P(Discovered, RanksArePlacedByTheirUuidsAndReachHiddenPeers) {
   const auto count = [](const Pipe& parent) { parent.tell(std::to_string(Device::count(Backend::cuda))); };
   if (Child(count).hear() == "1") GTEST_SKIP() << "it needs two GPUs";
@@ -174,4 +172,5 @@ TEST(MachineVariables, OnesThatAreBadOrDifferFailOnAllRanks) {
   expect_refused("LOCKSTEP_PROFILE", profile_of("ring"), ErrorCode::mismatch, "rank 0 gave none");
 }
 
+}  // namespace
 }  // namespace lockstep::test

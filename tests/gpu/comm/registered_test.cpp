@@ -172,8 +172,6 @@ class Offers : public testing::Test {
   std::atomic<int> in_buffers_ = 0;
 };
 
-}  // namespace
-
 TEST_F(Offers, SkipScratchAtAnyOffsetsIfAllRanksHaveRegistered) {
   run_processes(3, {Backend::emu, "peer"}, [&](Process& self) {
     self.settings = noting(self.settings);
@@ -279,4 +277,5 @@ TEST_F(Offers, ARankThatWaitsInVainTakesScratchAndThenStopsWaiting) {
               AllOf(HasSubstr("call 1 goes through scratch"), testing::Not(HasSubstr("call 2 goes"))));
 }
 
+}  // namespace
 }  // namespace lockstep::test

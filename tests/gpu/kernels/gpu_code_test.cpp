@@ -36,8 +36,7 @@ class GpuCode : public testing::Test {
         for (std::size_t call = body.find("call.uni"); call != std::string::npos;
              call = body.find("call.uni", call + 1)) {
           const std::size_t begin = body.find("_ZN", call);
-          const std::string name = body.substr(begin, body.find_first_of(", 
-", begin) - begin);
+          const std::string name = body.substr(begin, body.find_first_of(", \n", begin) - begin);
           if (called.insert(name).second) body += function_at(ptx, ptx.rfind(" " + name + "("));
         }
       }
