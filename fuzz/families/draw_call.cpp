@@ -43,8 +43,7 @@ CallDrawer::CallDrawer(Draw& draw, const Scope& scope, const harness::Case& mach
       ranks_(machine.ranks),
       portable_(portable),
       layout_(harness::layout_of(machine)),
-      access_(machine.job ? access_in_job(*machine.job) : harness::emulated_access(machine)),
-      has_switch_(harness::has_emulated_switch(machine)) {}
+      access_(machine.job ? access_in_job(*machine.job) : harness::emulated_access(machine)) {}
 
 void CallDrawer::draw_signature(Call& call, Collective collective) {
   call = {.collective = collective};
@@ -138,7 +137,7 @@ bool CallDrawer::applies(const CaseCall& step) const {
   try {
     const SharedAlgorithm algorithm = scope_.options.algorithms().find(step.call.algorithm);
     const Placement placement = step.in_place.values.empty() ? Placement::out_of_place : Placement::any;
-    return obstacle(*algorithm, {step.call, layout_, access_, placement, false, has_switch_}).empty();
+    return obstacle(*algorithm, {step.call, layout_, access_, placement}).empty();
   } catch (const Error&) {
     return false;  // Parameters that the algorithm does not take.
   }

@@ -33,7 +33,6 @@ class CallDrawer {
   const bool portable_;
   const Layout layout_;
   const PeerAccess access_;
-  const bool has_switch_;
 };
 
 // The reducing collectives count for more, since they have more to get wrong.

@@ -21,7 +21,7 @@ Multicast::Undoing::~Undoing() {
 }
 
 Multicast::Multicast(const Device& device, int gpus, std::size_t bytes, const net::Descriptor& shared)
-    : device_(device) {
+    : device_(device), used_bytes_(bytes) {
   const Gpu& gpu = *device.gpu();
   driver::MulticastProperties properties{static_cast<unsigned>(gpus), bytes, driver::handle_posix_descriptor};
   gpu.call("sizing a multicast object", gpu.api.multicast_granularity, &granularity_, &properties, 0);
@@ -76,7 +76,7 @@ Multicast::Addresses Multicast::bind(const Device& device) {
       });
   std::byte* const own = map(device, memory);
   const Stream stream(device);
-  device.fill(own, std::byte{0}, bytes_, stream);
+  device.fill(own, std::byte{0}, used_bytes_, stream);
   stream.synchronize();
   return {own, map(device, handle_)};
 }

@@ -38,6 +38,7 @@ class Multicast {
   std::byte* map(const Device& device, driver::Wide handle);
 
   Device device_;
+  std::size_t used_bytes_;
   std::size_t bytes_ = 0;
   std::size_t granularity_ = 0;
   driver::Wide handle_ = 0;

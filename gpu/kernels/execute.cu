@@ -66,9 +66,9 @@ LOCKSTEP_DEVICE void execute(const Arguments& arguments) {
       if (task.kind != Task::idle) is_going = make_moves<Element>(arguments, place);
     }
     const std::uint32_t next_place = arguments.shared.second_task - place;
-    bool is_ready = is_going && (!is_moving || next_place != place);
+    bool is_ready = !is_moving || next_place != place;
     if (controls && is_ready) is_ready = prepare(control, next_place);
-    const bool stalls = barrier_any(!is_ready);
+    const bool stalls = barrier_any(!is_ready || !is_going);
     if (stalls && !is_moving) return;
     is_moving = !stalls;
     if (is_moving) place = next_place;

@@ -52,9 +52,11 @@ class LaneControl {
       describe(step, round, task);
       next_wait_ = next_.part == 0 ? thread_index() : step.waits;
     }
+    // In a call of one round, a look would seldom succeed, and would hold up this turn's signals.
+    const bool may_look = !is_moving_ || rounds_ > 1;
     for (; is_going_ && next_wait_ < step.waits; next_wait_ += threads()) {
       const ProgramSync& sync = program_.sync(step.first_sync + next_wait_);
-      if (is_due(sync, round) && !pass(sync)) return false;
+      if (is_due(sync, round) && !(may_look && pass(sync))) return false;
     }
     return is_going_;
   }

@@ -83,11 +83,11 @@ LOCKSTEP_DEVICE void store_span(const Endpoint& target, const PackWalk::Span& sp
 inline constexpr int loads_in_flight = 8;
 
 // Stores the first `count` of some packs, each `stride` packs after the one before.
-template <int most>
+template <bool may_multicast, int most>
 LOCKSTEP_DEVICE void store_packs(const Endpoint& target, std::uint64_t offset, std::uint64_t stride,
                                  const Pack (&packs)[most], int count) {
   Pack* const first = reinterpret_cast<Pack*>(target.address + offset);
-  if (target.medium == Medium::multicast) {
+  if (may_multicast && target.medium == Medium::multicast) {
     LOCKSTEP_UNROLL
     for (int i = 0; i < most; ++i) {
       if (i < count) multicast(first + i * stride, packs[i]);
@@ -138,7 +138,7 @@ LOCKSTEP_DEVICE void copy_packs(const Move& move, const Share& share) {
     LOCKSTEP_ROLLED
     for (int d = 0; d < move.destination_count; ++d) {
       if (destinations[d].address != source)
-        store_packs(destinations[d], offset, share.stride, values, count);
+        store_packs<true>(destinations[d], offset, share.stride, values, count);
     }
   };
   std::uint64_t pack = share.first;
@@ -297,7 +297,7 @@ LOCKSTEP_DEVICE Pack sum_of(const Pack* terms, bool finishes, const Reduction& r
 
 // A usual sum, with its addresses in registers. It takes the whole packs before `end`, and returns the first
 // that it leaves. `load_term` reads one.
-template <class Element, int fan, class Load>
+template <class Element, int fan, bool mixed, class Load>
 LOCKSTEP_DEVICE std::uint64_t add_packs(const Move& move, const Share& share, std::uint64_t end,
                                         const Reduction& reduction, const Load& load_term) {
   constexpr int unroll = loads_in_flight / fan;
@@ -320,7 +320,7 @@ LOCKSTEP_DEVICE std::uint64_t add_packs(const Move& move, const Share& share, st
     }
     LOCKSTEP_ROLLED
     for (int d = 0; d < move.destination_count; ++d)
-      store_packs(move.sources[fan + d], pack * pack_bytes, share.stride, sums, count);
+      store_packs<mixed>(move.sources[fan + d], pack * pack_bytes, share.stride, sums, count);
   });
 }
 
@@ -332,7 +332,8 @@ LOCKSTEP_DEVICE void add_in_switch(const Move& move, const Share& share, const P
                               : std::is_same_v<Element, F16> ? SwitchType::f16
                                                              : SwitchType::bf16;
   const auto load_sum = [](const Pack* address) { return switch_sum<type>(address); };
-  std::uint64_t pack = add_packs<Element, 1>(move, share, walk.end_of_whole_packs(), reduction, load_sum);
+  std::uint64_t pack =
+      add_packs<Element, 1, true>(move, share, walk.end_of_whole_packs(), reduction, load_sum);
   for (; pack < walk.packs(); pack += share.stride) {
     const Pack sum = load_sum(reinterpret_cast<const Pack*>(move.sources[0].address) + pack);
     const Pack result = sum_of<Element, 1>(&sum, move.finishes, reduction);
@@ -351,9 +352,12 @@ LOCKSTEP_DEVICE void reduce_packs(const Move& move, Share share, const Reduction
       return add_in_switch<Element>(move, share, access.walk, reduction);
     const std::uint64_t end = is_plain_sum && access.walk.skew() == 0 ? access.walk.end_of_whole_packs() : 0;
     const auto load_term = [](const Pack* address) { return load(address); };
-    if (move.source_count == 2) share.first = add_packs<Element, 2>(move, share, end, reduction, load_term);
-    if (move.source_count == 4) share.first = add_packs<Element, 4>(move, share, end, reduction, load_term);
-    if (move.source_count == 8) share.first = add_packs<Element, 8>(move, share, end, reduction, load_term);
+    if (move.source_count == 2)
+      share.first = add_packs<Element, 2, mixed>(move, share, end, reduction, load_term);
+    if (move.source_count == 4)
+      share.first = add_packs<Element, 4, mixed>(move, share, end, reduction, load_term);
+    if (move.source_count == 8)
+      share.first = add_packs<Element, 8, mixed>(move, share, end, reduction, load_term);
   }
   reduce_each_pack<Element, mixed>(move, share, reduction, access);
 }

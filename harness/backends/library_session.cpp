@@ -188,12 +188,6 @@ PeerAccess emulated_access(const Case& test_case) {
   return PeerAccess::buffers;
 }
 
-bool has_emulated_switch(const Case& test_case) {
-  return !test_case.job && offers_multicast(test_case) && !test_case.settings.own_scratch &&
-         test_case.ranks >= 3 && std::ssize(used_gpus(test_case)) == test_case.ranks &&
-         emulated_access(test_case) != PeerAccess::messages;
-}
-
 Layout layout_of(const Case& test_case) {
   return test_case.topology ? Layout::of(*test_case.topology, place_ranks(test_case))
                             : default_layout(place_ranks(test_case));

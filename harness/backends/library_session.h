@@ -11,7 +11,6 @@ std::unique_ptr<Session> open_library_session(Backend backend, const Case& test_
 
 // What the library will be able to reach on the case's emulated GPUs, and the layout that it will see.
 PeerAccess emulated_access(const Case& test_case);
-bool has_emulated_switch(const Case& test_case);
 Layout layout_of(const Case& test_case);
 
 }  // namespace lockstep::harness

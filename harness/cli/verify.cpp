@@ -16,7 +16,7 @@ PlanSet built_in_plans(const Arguments& arguments) {
                                                         : algorithm->collectives[0]};
   if (has_counts(call.collective))
     call.counts.resize(call.collective == Collective::all_to_all_v ? std::size_t{1} * ranks * ranks : ranks);
-  Request request{.call = call, .layout = layout, .has_switch = true};
+  Request request{call, layout};
   if (!obstacle(*algorithm, request).empty()) request.access = PeerAccess::buffers;
   if (const std::string why = obstacle(*algorithm, request); !why.empty())
     refuse("algorithm {} does not apply: {}", algorithm->name, why);

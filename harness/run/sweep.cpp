@@ -213,8 +213,7 @@ std::string obstacle_in_case(const Case& test_case, const CaseCall& step, const 
                               : ranks_in_place == std::ssize(in_place) ? Placement::in_place
                                                                        : Placement::any;
   return obstacle(*options.algorithms().find(step.call.algorithm),
-                  {step.call, layout_of(test_case), emulated_access(test_case), placement, false,
-                   has_emulated_switch(test_case)});
+                  {step.call, layout_of(test_case), emulated_access(test_case), placement});
 }
 
 std::vector<Case> sweep_cases(const SweepFilter& filter, const RunOptions& options) {

@@ -284,6 +284,16 @@ class Lane:
     def finish(self, sources: Sequence[Operand], destinations: Sequence[Operand], width: int = 1) -> None:
         """The reduce that completes a result."""
 
+    def switch_finish(self, source: Operand, destinations: Sequence[Operand], width: int = 1) -> None:
+        """
+        Finishes the sum of that chunk or channel of every rank, through the switch.
+        """
+
+    def multicast(self, source: Operand, destination: Operand, width: int = 1) -> None:
+        """Copies to that chunk or channel of every rank, through the switch."""
+
+    def switch_finish_and_multicast(self, source: Operand, destination: Operand, width: int = 1) -> None: ...
+
     def signal(self, peer: Index | int, channel: Index | int = 0) -> None: ...
 
     def wait(self, peer: Index | int, channel: Index | int = 0) -> None: ...

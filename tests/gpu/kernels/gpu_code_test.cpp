@@ -1,5 +1,6 @@
 // What nvcc made of the kernels, and how wide their accesses are when they run.
 #include <filesystem>
+#include <map>
 #include <set>
 
 #include "files/text_file.h"
@@ -17,27 +18,46 @@ class GpuCode : public testing::Test {
     if (fatbin_.empty()) GTEST_SKIP() << "this build was made without the CUDA Toolkit";
   }
 
+  std::vector<std::string> modules() const {
+    std::vector<std::string> all;
+    for (const auto& file : std::filesystem::directory_iterator(fatbin_ + ".parts")) {
+      if (file.path().extension() == ".ptx") all.push_back(read_text_file(file.path()));
+    }
+    EXPECT_FALSE(all.empty());
+    return all;
+  }
+
   // The PTX of the function that has this place in `ptx`.
   static std::string function_at(const std::string& ptx, std::size_t at) {
-    return ptx.substr(at, std::min(ptx.find("\n.visible", at), ptx.find("\n.func", at)) - at);
+    std::size_t end = at;
+    do {
+      end = ptx.find("\n.", end + 1);
+    } while (end != std::string::npos && ptx.compare(end, 6, "\n.func") != 0 &&
+             ptx.compare(end, 9, "\n.visible") != 0);
+    return ptx.substr(at, end - at);
+  }
+
+  static std::string name_at(const std::string& ptx, std::size_t at) {
+    const std::size_t begin = ptx.find("_ZN", at);
+    return ptx.substr(begin, ptx.find_first_of("(, \n", begin) - begin);
   }
 
   // The PTX of each kernel whose name has this beginning, for each architecture. It includes all that the
   // kernel calls.
   std::vector<std::string> kernels_named(const std::string& beginning) const {
     std::vector<std::string> bodies;
-    for (const auto& file : std::filesystem::directory_iterator(fatbin_ + ".parts")) {
-      if (file.path().extension() != ".ptx") continue;
-      const std::string ptx = read_text_file(file.path());
+    for (const std::string& ptx : modules()) {
+      std::map<std::string, std::string> functions;
+      for (std::size_t at = ptx.find("\n.func"); at != std::string::npos; at = ptx.find("\n.func", at + 1))
+        functions[name_at(ptx, at)] = function_at(ptx, at + 1);
       const std::string head = ".entry " + beginning;
       for (std::size_t at = ptx.find(head); at != std::string::npos; at = ptx.find(head, at + 1)) {
         std::string& body = bodies.emplace_back(function_at(ptx, at));
         std::set<std::string> called;
         for (std::size_t call = body.find("call.uni"); call != std::string::npos;
              call = body.find("call.uni", call + 1)) {
-          const std::size_t begin = body.find("_ZN", call);
-          const std::string name = body.substr(begin, body.find_first_of(", \n", begin) - begin);
-          if (called.insert(name).second) body += function_at(ptx, ptx.rfind(" " + name + "("));
+          const std::string name = name_at(body, call);
+          if (called.insert(name).second) body += functions.at(name);
         }
       }
     }
@@ -67,9 +87,9 @@ TEST_F(GpuCode, BulkPathsUse128BitAccesses) {
 }
 
 TEST_F(GpuCode, NeitherFusesNorFlushes) {
-  for (const std::string& kernel : kernels_named("")) {
+  for (const std::string& ptx : modules()) {
     for (const char* instruction : {"fma.rn", ".ftz", "div.approx", "div.full"})
-      expect_in(kernel, instruction, false);
+      EXPECT_EQ(ptx.find(instruction), std::string::npos) << instruction;
   }
 }
 

@@ -68,20 +68,19 @@ TEST_P(Switch, AddsInItsOwnOrderButNeverInReproducibleMode) {
     EXPECT_EQ(order_shown(ranks, {.algorithm = algorithm}), 1) << algorithm;
     EXPECT_FALSE(is_exact_);
   }
-  CallOptions reproducible{.algorithm = "switched"};
-  reproducible.reproducible = true;
-  EXPECT_EQ(order_shown(ranks, reproducible), 0);
-  EXPECT_TRUE(is_exact_);
-  reproducible.algorithm = "nvls";
-  EXPECT_THAT(error_of([&] { order_shown(ranks, reproducible); }),
-              HasSubstr("order and precision of its own"));
+  for (const char* algorithm : {"nvls", "switched"}) {
+    CallOptions reproducible{.algorithm = algorithm};
+    reproducible.reproducible = true;
+    EXPECT_EQ(order_shown(ranks, reproducible), 0) << algorithm;
+    EXPECT_TRUE(is_exact_);
+  }
 }
 
 TEST_P(Switch, IsLeftAloneIfTheSettingsSaySo) {
   settings_.uses_switch = false;
   Ranks ranks(backend(), 4, 4, settings_);
   EXPECT_EQ(order_shown(ranks, {.algorithm = "switched"}), 0);
-  EXPECT_THAT(error_of([&] { order_shown(ranks, {.algorithm = "nvls"}); }), HasSubstr("it needs multicast"));
+  EXPECT_EQ(order_shown(ranks, {.algorithm = "nvls"}), 0);
 }
 
 LOCKSTEP_ON_BACKENDS(Switch, Backend::emu, Backend::ptx);
@@ -91,6 +90,7 @@ TEST(SwitchAmongProcesses, IsSharedByADescriptor) {
     const emulator::Machine machine({.seed = self.index + 1U, .timeout = 60s, .multicast = true});
     self.backend = Backend::emu;
     self.settings.scratch_bytes = 4096;
+    self.settings.on_launch = [](const LaunchRecord& record) { EXPECT_TRUE(record.request.has_switch); };
     Communicator rank = self.join();
     for (const Collective collective : {Collective::all_reduce, Collective::all_gather})
       run_checked(rank, {.collective = collective, .count = 613, .algorithm = "nvls"});
