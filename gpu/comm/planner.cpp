@@ -172,7 +172,9 @@ const Code& Planner::prepare(const std::vector<Message>& messages, int ranks, Pe
   if (const auto known = exchanges_.find(key); known != exchanges_.end()) return known->second;
   Target target = engine_.target();
   target.extent_per_block = true;
-  const Code code{std::make_shared<Program>(lower(exchange_plans(messages, ranks, access), target))};
+  const Code code{
+      .program = std::make_shared<Program>(lower(exchange_plans(messages, ranks, access), target)),
+      .has_no_alternative = true};
   if (const std::string why = engine_.obstacle(code, Type::u8); !why.empty())
     refuse_algorithm("the group's {} messages can't be sent together: {}", messages.size(), why);
   make_room(exchanges_);

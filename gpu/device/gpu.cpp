@@ -42,6 +42,7 @@ struct Gpu::Module {
 
   const driver::Table& api;
   driver::Module handle = nullptr;
+  net::Mutex loading;
 };
 
 Gpu::Gpu(const driver::Table& table, int index) : api(table), index_(index) {
@@ -61,29 +62,23 @@ Gpu::~Gpu() {
 
 // The library's own module is loaded once for each context. A reset of the GPU gives its context a new id.
 std::shared_ptr<Gpu::Module> Gpu::load(const void* image) const {
-  const auto load_anew = [&] {
-    std::shared_ptr<Module> module(new Module{api});
-    check(api.load_module(&module->handle, image), "loading kernels");
-    return module;
-  };
-  if (image != embedded_kernels()) return load_anew();
-  struct Shared {
-    net::Mutex mutex;
-    std::weak_ptr<Module> module;
-  };
   struct Directory {
     net::Mutex mutex;
-    std::map<std::pair<const driver::Table*, driver::Wide>, Shared> by_context;
+    std::map<std::pair<const driver::Table*, driver::Wide>, std::weak_ptr<Module>> by_context;
   };
-  driver::Wide id = 0;
-  check(api.context_id(context_, &id), "identifying its context");
-  auto& directory = net::process_local<Directory>();
-  std::unique_lock listing(directory.mutex);
-  Shared& shared = directory.by_context[{&api, id}];
-  listing.unlock();
-  const std::lock_guard loading(shared.mutex);
-  std::shared_ptr<Module> module = shared.module.lock();
-  if (!module) shared.module = module = load_anew();
+  std::shared_ptr<Module> module(new Module{api});
+  if (image == embedded_kernels()) {
+    driver::Wide id = 0;
+    check(api.context_id(context_, &id), "identifying its context");
+    auto& directory = net::process_local<Directory>();
+    const std::lock_guard lock(directory.mutex);
+    std::erase_if(directory.by_context, [](const auto& entry) { return entry.second.expired(); });
+    std::weak_ptr<Module>& listed = directory.by_context[{&api, id}];
+    if (std::shared_ptr<Module> known = listed.lock()) module = std::move(known);
+    listed = module;
+  }
+  const std::lock_guard lock(module->loading);
+  if (module->handle == nullptr) check(api.load_module(&module->handle, image), "loading kernels");
   return module;
 }
 

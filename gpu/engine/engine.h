@@ -38,6 +38,7 @@ struct Code {
   std::optional<NativeKernel> native;
   bool even_pieces = false;
   std::shared_ptr<const HostKernel> host_kernel;
+  bool has_no_alternative = false;  // So it gets a block for each lane, whatever max_blocks says.
 };
 
 struct Work {

@@ -282,6 +282,11 @@ class Lowering {
       signals_.push_back(connection.credit.signal);
       signals_.back().skip_last = (message + depth_) / connection.messages;
     }
+    // A message that the switch adds lies with its sender, which may free its memory once it has left the
+    // call.
+    if (connection.switching != Switching::added || message + 1 < connection.messages) return;
+    sends ? lane().closes.wait(only(connection.credit.wait, When::last_round))
+          : signals_.push_back(only(connection.credit.signal, When::last_round));
   }
 
   ProgramOperand slot_operand(const Place& place, bool sends) {

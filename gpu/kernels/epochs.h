@@ -45,7 +45,7 @@ LOCKSTEP_DEVICE_CALL void renew_old_packets(const Arguments& arguments, int rank
   auto* const inbox = reinterpret_cast<std::uint64_t*>(arguments.memory[rank].inbox);
   const std::uint64_t packets = 2 * inbox_half_bytes(arguments) / sizeof *inbox;
   const std::uint32_t count = (epoch % run + arguments.tiling.laps) / run * run;
-  for (std::uint32_t i = thread; i < count; i += threads) {
+  for (std::uint32_t i = thread; i < count && i < packets; i += threads) {
     std::uint64_t* const packet = inbox + (epoch / run * run + i) % packets;
     const std::uint64_t old = load_relaxed(packet, Scope::system);
     const std::uint32_t age = epoch - static_cast<std::uint32_t>(old >> 32);

@@ -26,8 +26,8 @@ LOCKSTEP_KERNEL(group, GroupParameters, parameters) {
     }
     at += entry.bytes;
     if (block_index() >= entry.blocks) continue;
-    if (entry.family == Family::execute) execute_in_group(entry, arguments);
-    if (entry.family == Family::two_shot) two_shot_in_group(entry, arguments);
+    entry.family == Family::execute ? execute_in_group(entry, arguments)
+                                    : two_shot_in_group(entry, arguments);
   }
 }
 

@@ -318,7 +318,6 @@ LOCKSTEP_DEVICE std::uint64_t add_packs(const Move& move, const Share& share, st
     for (int u = 0; u < unroll; ++u) {
       if (u < count) sums[u] = sum_of<Element, fan>(raw[u], move.finishes, reduction);
     }
-    LOCKSTEP_ROLLED
     for (int d = 0; d < move.destination_count; ++d)
       store_packs<mixed>(move.sources[fan + d], pack * pack_bytes, share.stride, sums, count);
   });

@@ -22,8 +22,10 @@ const NcclLibrary& drop_in() {
 class NcclApi final : public JobApi {
  public:
   explicit NcclApi(const Case& test_case)
-      : config{sizeof config, nccl::Config::wanted_magic, nccl::version_code,
-               test_case.job->api == CaseJob::Api::nccl ? 1 : 0},
+      : config{sizeof config,      nccl::Config::wanted_magic,
+               nccl::version_code, test_case.job->api == CaseJob::Api::nccl ? 1 : 0,
+               nccl::unset,        nccl::unset,
+               nccl::unset},
         has_threads_(test_case.settings.threads > 1) {}
 
   UniqueId make_id() override {

@@ -21,7 +21,8 @@ std::size_t entry_bytes(const GpuDomain::Launch& launch) {
 
 Grid grid_for_both(const Grid& one, const Grid& other) {
   return {std::max(one.blocks, other.blocks), std::max(one.threads, other.threads),
-          std::max(one.shared_bytes, other.shared_bytes), true};
+          std::max(one.shared_bytes, other.shared_bytes),
+          one.cooperative || other.cooperative || !one.is_remote, one.is_remote};
 }
 
 }  // namespace

@@ -104,6 +104,11 @@ class GpuEngine final : public Engine {
                          resources_->sizes.packet_bytes);
     }
     if (std::string why = code.native ? "" : program_obstacle(*code.program); !why.empty()) return why;
+    if (!code.native && !code.has_no_alternative &&
+        std::cmp_greater(code.program->most_lanes, resources_->max_blocks)) {
+      return fmt::format("it needs a block for each of {} lanes, and max_blocks is {}",
+                         code.program->most_lanes, resources_->max_blocks);
+    }
     if (resources_->fit(code, pieces(code, type), {}).most_slices > 0) return "";
     return "its blocks wait for each other, and more are needed than a GPU can hold at once";
   }
@@ -284,9 +289,6 @@ class GpuEngine final : public Engine {
                            GpuDomain::extent_capacity(comm.ranks()));
       }
     }
-    if (std::cmp_greater(program.most_lanes, resources_->max_blocks))
-      return fmt::format("it needs a block for each of {} lanes, and max_blocks is {}", program.most_lanes,
-                         resources_->max_blocks);
     if (least_slot_bytes(program) > slot_bytes(program)) {
       return fmt::format("it needs {} bytes of scratch for {}, and has {}", least_slot_bytes(program),
                          program.laps > 0 ? "packets" : "the switch", slot_bytes(program));

@@ -66,7 +66,8 @@ void bind_setup(nb::module_& module) {
           "__init__",
           [](Settings* self, double timeout, bool reproducible, bool wide_partials, bool compare_results,
              std::size_t scratch_bytes, const std::string& transport,
-             const std::optional<AlgorithmCollection>& algorithms, const std::optional<Layout>& layout) {
+             const std::optional<AlgorithmCollection>& algorithms, const std::optional<Layout>& layout,
+             int max_blocks, bool uses_switch) {
             new (self) Settings{.scratch_bytes = scratch_bytes,
                                 .timeout = duration_of(timeout),
                                 .reproducible = reproducible,
@@ -74,11 +75,13 @@ void bind_setup(nb::module_& module) {
                                 .compare_results = compare_results,
                                 .transport = transport,
                                 .algorithms = algorithms ? *algorithms : AlgorithmCollection(),
-                                .layout = layout};
+                                .layout = layout,
+                                .max_blocks = max_blocks,
+                                .uses_switch = uses_switch};
           },
           nb::kw_only(), "timeout"_a = 300.0, "reproducible"_a = false, "wide_partials"_a = false,
           "compare_results"_a = false, "scratch_bytes"_a = 0, "transport"_a = "", "algorithms"_a = nb::none(),
-          "layout"_a = nb::none(), "`timeout` is in seconds.");
+          "layout"_a = nb::none(), "max_blocks"_a = 0, "uses_switch"_a = true, "`timeout` is in seconds.");
   module.def(
       "make_unique_id", [] { return nb::bytes(make_unique_id().bytes.data(), sizeof(UniqueId)); },
       "Starts a rendezvous in this process, which must live until all ranks have joined.");

@@ -85,6 +85,22 @@ TEST_P(Switch, IsLeftAloneIfTheSettingsSaySo) {
 
 LOCKSTEP_ON_BACKENDS(Switch, Backend::emu, Backend::ptx);
 
+// Each rank may free its memory when its own stream is done, so by then no peer may still need its terms.
+TEST(SwitchSums, AreOverBeforeAnyRankLeavesTheCall) {
+  for (const std::uint64_t seed : {1, 2, 3, 4, 5, 6}) {
+    const emulator::Machine machine({.seed = seed, .multicast = true});
+    Ranks ranks(Backend::emu, 3, 3, {.scratch_bytes = 4096, .independent_launches = true});
+    const auto inputs = ranks.filled<float>(12, 1), outputs = ranks.filled<float>(4, 0);
+    ranks.in_group([&](int r) {
+      ranks[r].reduce_scatter(inputs[r].span(), outputs[r].span(), Op::sum, ranks.streams[r],
+                              {.algorithm = "nvls"});
+    });
+    ranks[0].synchronize(ranks.streams[0]);
+    for (const Buffer<float>& output : outputs)
+      EXPECT_EQ(output.read(ranks.streams[0]), std::vector(4, 3.0F));
+  }
+}
+
 TEST(SwitchAmongProcesses, IsSharedByADescriptor) {
   run_processes(3, {Backend::host, "peer"}, [](Process& self) {
     const emulator::Machine machine({.seed = self.index + 1U, .timeout = 60s, .multicast = true});
@@ -92,7 +108,8 @@ TEST(SwitchAmongProcesses, IsSharedByADescriptor) {
     self.settings.scratch_bytes = 4096;
     self.settings.on_launch = [](const LaunchRecord& record) { EXPECT_TRUE(record.request.has_switch); };
     Communicator rank = self.join();
-    for (const Collective collective : {Collective::all_reduce, Collective::all_gather})
+    for (const Collective collective :
+         {Collective::all_reduce, Collective::all_gather, Collective::reduce_scatter})
       run_checked(rank, {.collective = collective, .count = 613, .algorithm = "nvls"});
   });
 }

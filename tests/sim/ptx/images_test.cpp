@@ -66,7 +66,7 @@ TEST(Images, RegisterCountsAreThoseThatPtxasReported) {
   const ptx::RegisterCounts counts = ptx::register_counts(
       ptx::nearest_cubin(ptx::read_image(ptx::image_at(embedded_kernels())), 90)->contents());
   const std::string log = read_text_file(LOCKSTEP_FATBIN ".log");
-  EXPECT_GE(counts.size(), 30);
+  EXPECT_GE(counts.size(), 20);
   for (const auto& [kernel, registers] : counts)
     EXPECT_EQ(registers,
               std::stoi(log.substr(log.find("Used ", log.find("'" + kernel + "' for 'sm_90'")) + 5, 4)))

@@ -59,7 +59,7 @@ TEST(LibraryAsPtx, ADeadlockNamesRanksAndLines) {
   error_of([&] { ranks.streams[0].synchronize(); }, ErrorCode::device);
   EXPECT_THAT(machine.failure(),
               testing::ContainsRegex("rank 0, GPU 0, block [0-9]+, thread [0-9]+ of execute_int32 waits for "
-                                     "rank 1, at semaphore.h:[0-9]+, from execute.cu"));
+                                     "rank 1, at semaphore.h:[0-9]+, from lane_control.h"));
 }
 
 }  // namespace
