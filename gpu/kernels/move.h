@@ -290,8 +290,10 @@ inline constexpr bool is_usual_type =
 
 template <class Element, int fan>
 LOCKSTEP_DEVICE Pack sum_of(const Pack* terms, bool finishes, const Reduction& reduction) {
-  const Wide<Element> total = combine_subtree<Element, 0, fan>(
-      fan, {.combine = Combine::add}, [&](int i) { return Element::widen(terms[i]); });
+  const Wide<Element> total = combine_subtree < Element, 0,
+                      fan == 3 ? 4 : fan > (fan, {.combine = Combine::add}, [&](int i) {
+                                       return Element::widen(terms[i]);
+                                     });
   return Element::narrow(finishes ? finish(total, reduction) : total);
 }
 
@@ -300,7 +302,7 @@ LOCKSTEP_DEVICE Pack sum_of(const Pack* terms, bool finishes, const Reduction& r
 template <class Element, int fan, bool mixed, class Load>
 LOCKSTEP_DEVICE std::uint64_t add_packs(const Move& move, const Share& share, std::uint64_t end,
                                         const Reduction& reduction, const Load& load_term) {
-  constexpr int unroll = loads_in_flight / fan;
+  constexpr int unroll = (loads_in_flight + fan - 1) / fan;
   const Pack* sources[fan];
   LOCKSTEP_UNROLL
   for (int i = 0; i < fan; ++i) sources[i] = reinterpret_cast<const Pack*>(move.sources[i].address);
@@ -353,6 +355,8 @@ LOCKSTEP_DEVICE void reduce_packs(const Move& move, Share share, const Reduction
     const auto load_term = [](const Pack* address) { return load(address); };
     if (move.source_count == 2)
       share.first = add_packs<Element, 2, mixed>(move, share, end, reduction, load_term);
+    if (move.source_count == 3)
+      share.first = add_packs<Element, 3, mixed>(move, share, end, reduction, load_term);
     if (move.source_count == 4)
       share.first = add_packs<Element, 4, mixed>(move, share, end, reduction, load_term);
     if (move.source_count == 8)
