@@ -160,7 +160,12 @@ void check_timing(const JsonField& program, Testbed& testbed, Verdict& verdict) 
   const AlgorithmCollection& algorithms = testbed.options.algorithms();
   Call open = timer.call;
   open.algorithm.clear();
-  const Decision decision = algorithms.decide({open, timer.layout, timer.access});
+  const Decision decision =
+      algorithms.decide({.call = open,
+                         .layout = timer.layout,
+                         .access = timer.access,
+                         .has_switch = timer.access != PeerAccess::messages &&
+                                       timing::offers_switch(timer.topology, timer.layout)});
   const SharedAlgorithm named =
       timer.call.algorithm.empty() ? decision.algorithm : algorithms.find(timer.call.algorithm);
   const std::uint64_t link = program["link"].size();

@@ -107,13 +107,27 @@ Work binomial_work(const Request& request) {
   const double bytes = block_bytes(call) * (growth + passes - 1);
   const double near_blocks = moves_blocks ? std::min(1 << near, request.ranks()) - 1 : near;
   const double far_blocks = moves_blocks ? request.ranks() - 1 - near_blocks : far;
+  // A rank sends to all its children at once, so the first round waits at each level for all that lie below.
+  const bool spreads = collective == Collective::broadcast || passes == 2;
+  const double round_bytes = spreads ? pipelined_bytes(block_bytes(call), 2) - block_bytes(call) : 0;
+  // A _v form goes block by block, and the largest child's wait for free slots.
+  const double credit_hops =
+      has_counts(call.collective) && !shares_memory(request) ? request.ranks() / 2.0 : 0;
+  // A branch's blocks are received, and half of them sent on, one level after another.
+  const double passed_blocks = moves_blocks ? 4.0 * request.ranks() : 0;
   return {.near_hops = passes * near,
-          .far_hops = passes * far,
+          .far_hops = passes * far + credit_hops,
           .messages = has_counts(call.collective) ? request.ranks() : 0.0,
+          .turns = passed_blocks,
+          .posts = spreads ? far * (far - 1) / 2.0 : 0,
           .connections = 1.0 * (near + far),
-          .near_bytes = near_blocks * bytes,
-          .far_bytes = far_blocks * bytes,
+          .near_bytes = near_blocks * bytes + near * (near - 1) * round_bytes / 2,
+          .far_bytes =
+              pipelined_bytes(far_blocks * bytes, moves_blocks ? 2 : 1) + far * (far - 1) * round_bytes / 2,
+          .nic_users = 1,
           .memory_bytes = (3 * (near_blocks + far_blocks) + 2) * bytes,
+          .lane_bytes = ((near + far) * (near + far + 3) * round_bytes / 2 + passed_blocks * bytes) /
+                        slices_of(request, block_bytes(call), 1),
           .scratch_bytes = 2 * (near_blocks + far_blocks) * bytes};
 }
 

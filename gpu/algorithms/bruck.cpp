@@ -117,6 +117,9 @@ Work bruck_work(const Request& request) {
   return {.far_hops = hops,
           .messages = call.collective == Collective::barrier ? 0 : hops,
           .local_steps = forwards ? 3 * n : 2,
+          .turns = has_counts(call.collective) || call.collective == Collective::barrier
+                       ? 0
+                       : (forwards ? 2 * steps - 1 : 2 * passes + (reduces(call.collective) ? 1 : 0)) * n,
           .connections = passes * steps,
           .far_bytes = sent,
           .memory_bytes = (forwards ? 8 : 4) * sent + 2 * bytes,

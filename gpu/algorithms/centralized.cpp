@@ -112,9 +112,12 @@ Work centralized_work(const Request& request) {
   return {.far_hops = is_one_block(collective) ? passes : n,
           .messages = is_one_block(collective) ? 0 : 2 * (n - 1),
           .local_steps = 1,
+          .turns = is_one_block(collective) ? 0 : 2 * n,
+          .posts = collective == Collective::reduce ? 0 : far_peers(request.layout),
           .connections = passes * (n - 1),
           .spread_bytes = moved,
           .memory_bytes = 2 * moved + 2 * bytes,
+          .lane_bytes = (moved + bytes) / slices_of(request, bytes, 1),
           .scratch_bytes = 2 * n * bytes,
           .sent_inputs = 1};
 }
@@ -129,7 +132,7 @@ Algorithm centralized() {
                           reduce_scatter_v},
           .plan = centralized_plan,
           .reference_order = always,
-          .estimate_us = timed(centralized_work)};
+          .estimate_us = paced(timed(centralized_work), centralized_plan)};
 }
 
 }  // namespace lockstep::algorithms

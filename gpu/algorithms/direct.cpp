@@ -143,15 +143,23 @@ Work direct_work(const Request& request) {
   (collective == Collective::send_recv ? result.far_bytes : result.spread_bytes) = moved;
   if (in_buffers) {
     if (collective == Collective::reduce) result.spread_bytes = moved + bytes;
-    result.far_hops = shares_memory(request) ? 0 : 2;
-    result.local_steps = collective == Collective::all_to_all ? n : 1;
+    result.far_hops = shares_memory(request) ? 0 : 1;
+    result.local_steps = collective == Collective::all_to_all ? std::ceil(n / joined_copies(request)) : 1;
     result.memory_bytes = has_root(collective) || all_reduces ? 2 * bytes : moved + 2 * bytes;
     return result;
   }
+  if (has_root(collective)) result.nic_users = 1;
   result.far_hops = all_reduces ? 2 : 1;
   const bool is_one_step = collective == Collective::broadcast || collective == Collective::reduce;
   result.messages = is_one_step ? 0 : (all_reduces || collective == Collective::all_to_all ? 2 : 1) * peers;
-  result.memory_bytes = 4 * moved;
+  result.messages = std::floor(result.messages / joined_copies(request));
+  const bool spreads = collective != Collective::send_recv && collective != Collective::gather &&
+                       collective != Collective::reduce;
+  result.posts = spreads ? (all_reduces ? 2 : 1) * far_peers(request.layout) : 0;
+  if (!sends_packets(request))
+    result.lane_bytes = (has_root(collective) ? moved + bytes : 2 * moved) /
+                        slices_of(request, bytes / (is_split ? n : 1), 1);
+  result.memory_bytes = 4 * moved + (sends_packets(request) ? 2 * bytes : 0);
   result.sent_inputs = 1;
   result.scratch_bytes = 2 * peers * bytes / (is_split ? n : 1);
   return result;

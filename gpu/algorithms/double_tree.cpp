@@ -7,29 +7,6 @@
 namespace lockstep::algorithms {
 namespace {
 
-// The other ranks take the places 1 to n-1, and a place's height is its lowest set bit. So odd places are
-// leaves, and the second tree moves every rank on by one.
-TreeNode double_tree_node_of(int me, int n, int root, int piece) {
-  const int last = n - 1;
-  const auto rank_at = [&](int place) { return (root + 1 + (place - 1 + piece) % last) % n; };
-  const int top = power_below(last);
-  TreeNode node{.piece = piece, .is_star = n <= 2};
-  if (me == root) {
-    if (n > 1) node.children = {rank_at(top)};
-    return node;
-  }
-  const int place = ((me - root - 1 + n) % n - piece + last) % last + 1;
-  const auto above = [](int below) { return (below & (below - 1)) | ((below & -below) * 2); };
-  int parent = above(place);
-  while (place != top && parent > last) parent = above(parent);
-  node.parent = place == top ? root : rank_at(parent);
-  int reach = (place & -place) / 2;
-  if (reach > 0) node.children.push_back(rank_at(place - reach));
-  while (place + reach > last) reach /= 2;
-  if (reach > 0) node.children.push_back(rank_at(place + reach));
-  return node;
-}
-
 void double_tree_plan(const Request& request, PlanBuilder& rank) {
   rank.split_blocks(2);
   const Call& call = request.call;

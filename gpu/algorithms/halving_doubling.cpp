@@ -212,6 +212,7 @@ Work halving_doubling_work(const Request& request) {
   return {.near_hops = passes * near,
           .far_hops = passes * (levels(holders) - near) + extra_hops + (one_block ? 0 : 1) + block_hops,
           .messages = passes * levels(holders) + block_hops,
+          .turns = has_counts(call.collective) ? 0 : (2 * passes + extra) * (one_block ? holders : n),
           .connections = 1.0 * levels(n),
           .near_bytes = growth * passes * bytes * (1 - 1.0 / (1 << near)),
           .far_bytes = growth * bytes * (passes * far_share + extra + (one_block ? 0 : 1.0 / n)),

@@ -79,6 +79,8 @@ Work own_work(const Outline& outline, const Request& request) {
   return {.near_hops = guests > 0 ? 2.0 : 0.0,
           .messages = outline.phases.size() - 1.0 + (is_staged && guests > 0 ? blocks : 0),
           .local_steps = is_staged ? blocks : 0,
+          // Inner steps are as wide as a rail, and a guest's as all rails.
+          .turns = (is_staged ? blocks : 0) + 4 * guests * request.layout.smallest_node_size(),
           .near_bytes = guests * bytes,
           .memory_bytes = (2 + 4 * guests) * bytes,
           .scratch_bytes = is_staged ? 3 * bytes
@@ -111,13 +113,15 @@ double total_us(const Hierarchy& hierarchy, const Request& request) {
     const double whole_us = phase_us(inner);
     inner.call.count = std::min<std::size_t>(inner.call.count, 1);
     const double least_us = estimate_us(*inner.phase.algorithm, inner.request());
-    latency_us += least_us - time_us(inner.request(), {.native = true});
+    latency_us += least_us - time_us(inner.request(), {.native = shares_memory(request)});
     (inner.phase.level == Level::inside ? inside_us : between_us) += whole_us - least_us;
   }
   const Work own = own_work(outline, request);
   const double bytes = std::max(block_bytes(request.call, request.ranks()), 1.0);
   const bool overlaps = own.scratch_bytes == 0 && !shares_memory(request);
   const double exposed = overlaps ? pipelined_bytes(bytes, 2) / bytes - 1 : 1;
+  if (shares_pcie(request.layout) && !request.on_host)
+    return time_us(request, own) + latency_us + (1 + exposed) * inside_us + between_us;
   return time_us(request, own) + latency_us + std::max(inside_us, between_us) +
          exposed * std::min(inside_us, between_us);
 }

@@ -18,11 +18,13 @@ void one_shot_plan(const Request& request, PlanBuilder& rank) {
 
 Work one_shot_work(const Request& request) {
   const double bytes = block_bytes(request.call);
-  const double sent = (request.ranks() - 1) * bytes;
+  // The host is charged as for packets, which keeps this to its smallest calls.
+  const double sent = (request.on_host ? 2 : 1) * (request.ranks() - 1) * bytes;
   return {.far_hops = 1,
           .connections = request.ranks() - 1.0,
           .spread_bytes = sent,
-          .memory_bytes = 2 * sent + 2 * bytes};
+          .memory_bytes = 2 * sent + (request.on_host ? 2 : 1) * bytes,
+          .native = shares_memory(request)};  // There it costs no more than a kernel of its own.
 }
 
 }  // namespace
@@ -34,7 +36,7 @@ Algorithm one_shot() {
           .plan = one_shot_plan,
           .obstacle = [](const Request& request) { return native_obstacle(request, PeerAccess::scratch); },
           .reference_order = always,
-          .estimate_us = timed(one_shot_work),
+          .estimate_us = paced(timed(one_shot_work), one_shot_plan),
           .protocol = Protocol::packets};
 }
 

@@ -72,7 +72,7 @@ Algorithm recursive_doubling() {
           .collectives = {Collective::all_reduce},
           .plan = recursive_doubling_plan,
           .reference_order = recursive_doubling_reference_order,
-          .estimate_us = timed(recursive_doubling_work),
+          .estimate_us = paced(timed(recursive_doubling_work), recursive_doubling_plan),
           .ranks_are_alike = [](const Request& request) {
             return players_among(request.ranks()) == request.ranks();
           }};

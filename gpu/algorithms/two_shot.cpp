@@ -19,7 +19,7 @@ NativeKernel two_shot_kernel(const Request& request) {
 Work two_shot_work(const Request& request) {
   const double n = request.ranks();
   const double bytes = block_bytes(request.call);
-  return {.far_hops = shares_memory(request) ? 0.0 : 2.0,
+  return {.far_hops = shares_memory(request) ? 0.0 : 1.0,
           .local_steps = 1,
           .connections = n - 1,
           .spread_bytes = 2 * bytes * (n - 1) / n,

@@ -94,7 +94,7 @@ const Planner::Lowered& Planner::lowered(const Algorithm& algorithm, const Reque
   }
   Target target = engine_.target();
   target.sends_packets = algorithm.protocol == Protocol::packets && !request.on_host;
-  target.adds_in_switch = target.multicasts && algorithms::suits_switch_sum(call);
+  target.adds_in_switch = target.multicasts && suits_switch_sum(call);
   target.wide_ratio = wide_ratio(call);
   target.extent_per_block = has_counts(call.collective);
   const auto plan_of = [&](int rank) {

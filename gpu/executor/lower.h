@@ -52,6 +52,12 @@ struct Program {
   bool touches_peer_buffers = false;
 };
 
+// Whether an NVSwitch may do the adding of a call.
+inline bool suits_switch_sum(const Call& call) {
+  return (call.type == Type::f32 || call.type == Type::f16 || call.type == Type::bf16) &&
+         (call.op == Op::sum || call.op == Op::avg) && !call.reproducible && !needs_wide_partials(call);
+}
+
 struct Target {
   std::span<const int> domains;                         // By rank. Ranks of a domain start and end together.
   std::function<bool(int from, int to)> reaches;        // Whether `from` can touch the GPU memory of `to`.

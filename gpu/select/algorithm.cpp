@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "algorithms/parts/built_in.h"
@@ -23,6 +24,7 @@ class Tally {
         chunk_bytes_(block_bytes(request.call, plan.pieces) / static_cast<double>(plan.pieces)) {
     for (const Lane& lane : plan.lanes) add_lane(lane);
     work_.connections += static_cast<double>(senders_.size());
+    for (const auto& [sender, bytes] : senders_) work_.scratch_bytes += plan.depth * bytes;
     // However few steps a rank has, a result that depends on all ranks passes through a tree of them.
     const double depth = std::log(plan.ranks) / std::log(std::max(2.0, work_.connections + 1));
     if (work_.connections > 0 && request.call.collective != Collective::send_recv)
@@ -38,12 +40,14 @@ class Tally {
     for (const Loop& loop : lane.loops) {
       for (const Step& step : loop.steps) add_step(step, std::max<std::int64_t>(loop.count, 0), steps);
     }
-    for (const auto field : {&Work::near_hops, &Work::far_hops, &Work::messages, &Work::local_steps})
+    for (const auto field :
+         {&Work::near_hops, &Work::far_hops, &Work::messages, &Work::local_steps, &Work::turns})
       work_.*field = std::max(work_.*field, steps.*field);
   }
 
   void add_step(const Step& step, std::int64_t times, Work& steps) {
     if (times == 0) return;
+    steps.turns += (static_cast<double>(step.width) - 1) * times;
     double Work::*kind = step.action == Action::signal ? &Work::messages : &Work::local_steps;
     if (step.action == Action::wait) kind = is_far(step.peer, times) ? &Work::far_hops : &Work::near_hops;
     for (const Operand& operand : step.destinations) {
@@ -53,10 +57,13 @@ class Tally {
       if (!add_operand(operand, step.width, times, operand.space != Space::connection)) continue;
       const std::int64_t count = operand.fan.value_or(times);
       kind = is_far(*operand.peer, count) ? &Work::far_hops : &Work::near_hops;
+      const double slot_bytes = operand.space == Space::connection ? chunk_bytes_ * step.width : 0;
       if (operand.peer->is_constant()) {
-        senders_.insert(operand.peer->at(0));
+        double& bytes = senders_[operand.peer->at(0)];
+        bytes = std::max(bytes, slot_bytes);
       } else {
         work_.connections += static_cast<double>(count);
+        work_.scratch_bytes += plan_.depth * slot_bytes * count;
       }
     }
     steps.*kind += static_cast<double>(times);
@@ -82,7 +89,7 @@ class Tally {
   const Request& request_;
   const Plan& plan_;
   double chunk_bytes_;
-  std::set<std::int64_t> senders_;
+  std::map<std::int64_t, double> senders_;  // With the bytes of their longest messages.
   Work work_;
 };
 

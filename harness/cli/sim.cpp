@@ -73,7 +73,12 @@ timing::Scenario scenario_from(const Arguments& arguments, const timing::Model& 
                .type = parse_type(arguments.text("--type").value_or("f32")),
                .root = static_cast<int>(arguments.integer("--root", 0, max_ranks).value_or(0))},
       .stragglers = arguments.parsed_list("--straggler", parse_straggler),
-      .use_symmetry = !arguments.has("--no-symmetry")};
+      .use_symmetry = !arguments.has("--no-symmetry"),
+      .has_registered_buffers = arguments.has("--registered"),
+      .stages_on_host = arguments.has("--host-staging")};
+  if (scenario.library == timing::Library::nccl &&
+      (scenario.has_registered_buffers || scenario.stages_on_host))
+    refuse("--registered and --host-staging need Lockstep's plans, not NCCL; add --library lockstep");
   for (const std::string& item : arguments.list("--slow-link")) {
     const auto [link, speed] =
         name_and_number(item, "--slow-link", "LINK:SPEED, as in node0/nic0->leaf0.rail0:0.5");
@@ -138,6 +143,14 @@ ExitStatus simulate(const Arguments& arguments) {
       harness::describe(model, scenario) + "\n" + harness::in_columns(harness::prediction_rows(points));
   if (contest.sweeps.size() > 1) text += "\n" + harness::in_columns(harness::contest_rows(contest));
   for (const std::string& sentence : contest.left_out) text += sentence + "\n";
+  std::vector<std::string> assumptions = harness::assumptions_of(model);
+  if (scenario.library == timing::Library::lockstep && !scenario.stages_on_host &&
+      model.topology.nodes() > model.topology.network().nvlink_domain_nodes) {
+    assumptions.emplace_back(
+        "NICs are taken to reach GPU memory. Lockstep's transports do not, and --host-staging times their "
+        "path.");
+    text += assumptions.back() + "\n";
+  }
   bool ok = true;
   for (std::size_t i = 0; i < points.size(); ++i) {
     Json point = json_of(points[i]);
@@ -165,8 +178,7 @@ ExitStatus simulate(const Arguments& arguments) {
       .set("nodes", scenario.job.nodes)
       .set("library", name(scenario.library));
   object.set("collective", name(scenario.call.collective)).set("points", std::move(list));
-  arguments.print(object.set("left_out", contest.left_out).set("assumptions", harness::assumptions_of(model)),
-                  text);
+  arguments.print(object.set("left_out", contest.left_out).set("assumptions", assumptions), text);
   return ok ? agreed : found_fault;
 }
 
@@ -190,6 +202,9 @@ Command sim_command() {
            {"--slow-link", "LINK:SPEED, as in 'node0/nic0->leaf0.rail0:0.5'; may be repeated"},
            {"--dead-link", "A link that traffic must go round; may be repeated"},
            {"--oversubscription", "A leaf switch's bandwidth down over its bandwidth up"},
+           {"--registered", "GPUs reach each other's buffers, which are registered or in one process",
+            Flag::toggle},
+           {"--host-staging", "Messages between nodes pass through the hosts' memory", Flag::toggle},
            {"--data", "Also move real values through the plans, and check their CRCs", Flag::toggle},
            {"--no-symmetry", "Simulate every rank", Flag::toggle},
            {"--report", "Write an HTML page of curves and link load"},

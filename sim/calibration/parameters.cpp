@@ -86,10 +86,12 @@ constexpr ParameterInfo parameters[parameter_count] = {
     {network_pairs_overlap, "network_pairs_overlap", 0.2, nullptr, {}, 1},
     {own_launch_us, "own_launch_us", default_costs.launch_us, nullptr, kernel_us, 1.5},
     {own_step_us, "own_step_us", default_costs.step_us, nullptr, local_hop_ll_us, 1.5},
+    {own_fence_us, "own_fence_us", default_costs.fence_us, nullptr, own_step_us, 0.5},
     {own_message_us, "own_message_us", default_costs.network_message_us, nullptr, tree_hop_ll_us, 1.5},
     {own_copy_gbs, "own_copy_gbs", default_costs.block_copy_gbs, nullptr, {}, 1},
     {own_reduce_gbs, "own_reduce_gbs", default_costs.block_reduce_gbs, nullptr, own_copy_gbs, 0.5},
     {own_local_speed, "own_local_speed", default_costs.local_speed, nullptr, local_gbs, 0.5},
+    {own_switch_speed, "own_switch_speed", default_costs.switch_speed, nullptr, nvls_gbs, 0.5},
     {own_network_speed, "own_network_speed", default_costs.network_speed, nullptr, network_gbs, 0.5},
 };
 
@@ -157,11 +159,13 @@ Values usual_values(const Hardware& hardware) {
 Costs costs_of(const Values& values) {
   return {.launch_us = values[own_launch_us],
           .step_us = values[own_step_us],
+          .fence_us = values[own_fence_us],
           .network_message_us = values[own_message_us],
           .block_copy_gbs = values[own_copy_gbs],
           .block_reduce_gbs = values[own_reduce_gbs],
           .local_speed = values[own_local_speed],
-          .network_speed = values[own_network_speed]};
+          .network_speed = values[own_network_speed],
+          .switch_speed = values[own_switch_speed]};
 }
 
 }  // namespace lockstep::timing

@@ -34,7 +34,8 @@ enum class Parameter {
   nvls_tree_hop_us, nvls_tree_gbs, nvls_tree_window_mb,
   network_pairs_gbs, network_peer_gbs, network_pair_us, network_peer_us, network_inline_us,
   network_pair_window_mb, network_pairs_overlap,
-  own_launch_us, own_step_us, own_message_us, own_copy_gbs, own_reduce_gbs, own_local_speed, own_network_speed,
+  own_launch_us, own_step_us, own_fence_us, own_message_us, own_copy_gbs, own_reduce_gbs,
+  own_local_speed, own_switch_speed, own_network_speed,
 };
 // clang-format on
 inline constexpr int parameter_count = static_cast<int>(Parameter::own_network_speed) + 1;

@@ -31,14 +31,14 @@ std::vector<int> gpus_of(const Topology& topology, const JobShape& job) {
   return gpus;
 }
 
-PeerAccess access_of(const Topology& topology, const Layout& layout) {
+PeerAccess access_of(const Topology& topology, const Layout& layout, bool has_registered_buffers) {
   if (layout.nodes() > 1) return PeerAccess::messages;
   for (int from = 0; from < layout.ranks; ++from) {
     for (int to = 0; to < from; ++to) {
       if (!topology.can_access_peer(layout.gpu_of(from), layout.gpu_of(to))) return PeerAccess::messages;
     }
   }
-  return PeerAccess::buffers;
+  return has_registered_buffers ? PeerAccess::buffers : PeerAccess::scratch;
 }
 
 // The hops that some byte must take under one of NCCL's algorithms.
@@ -87,7 +87,9 @@ Predictor::Predictor(const Model& model, Scenario scenario)
   validate(conditions_, topology_, scenario_.job.ranks());
   if (scenario_.library == Library::lockstep) {
     layout_ = Layout::of(topology_, gpus_of(topology_, scenario_.job));
-    access_ = access_of(topology_, layout_);
+    access_ = access_of(topology_, layout_, scenario_.has_registered_buffers);
+    has_switch_ = offers_switch(topology_, layout_);
+    conditions_.stages_on_host = scenario_.stages_on_host;
     return;
   }
   if (call.collective == Collective::barrier) refuse("NCCL has no barrier");
@@ -201,7 +203,9 @@ NcclCall Predictor::nccl_call(std::uint64_t bytes) const {
 
 Prediction Predictor::predict_nccl(std::uint64_t bytes) const {
   const NcclCall call = nccl_call(bytes);
-  const NcclTime time = nccl_time(hardware_, model_.values, call);
+  NcclTime time = nccl_time(hardware_, model_.values, call);
+  // The rates are scaled by kind of link, which can miss what one slowed link has to carry.
+  if (!scenario_.links.empty()) time.time_us = std::max(time.time_us, lower_bound_us(bytes));
   const Straggler* latest = latest_of(scenario_.stragglers);
   Prediction prediction{.time_us = time.time_us + (latest != nullptr ? latest->delay_us : 0),
                         .algorithm = call.choice.name()};

@@ -20,6 +20,10 @@ struct Scenario {
   AlgorithmCollection algorithms;
   // For NCCL, as nccl-tests sees it: the time between calls in a row, and the cliffs of its own choices.
   bool as_benchmarked = false;
+  // For the library's own plans. Ranks reach each other's buffers only if those are registered, or in one
+  // process.
+  bool has_registered_buffers = false;
+  bool stages_on_host = false;  // See Conditions.
 };
 
 struct Prediction {
@@ -46,7 +50,9 @@ class Predictor {
 
   // The rest is for the library's own plans.
   Call call_of(std::uint64_t bytes) const;  // Blocks are rounded up to whole elements.
-  Request request_of(const Call& call) const { return {call, layout_, access_}; }
+  Request request_of(const Call& call) const {
+    return {.call = call, .layout = layout_, .access = access_, .has_switch = has_switch_};
+  }
   SharedAlgorithm choose(const Call& call) const {
     return scenario_.algorithms.decide(request_of(call)).algorithm;
   }
@@ -66,6 +72,7 @@ class Predictor {
   NcclShape shape_;
   Layout layout_;
   PeerAccess access_ = PeerAccess::messages;
+  bool has_switch_ = false;
   SharedAlgorithm simulated_;  // The algorithm of `simulator_`, which is kept from size to size.
   std::unique_ptr<Simulator> simulator_;
 };

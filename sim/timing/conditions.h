@@ -4,25 +4,26 @@
 #include <cstdint>
 #include <vector>
 
+#include "executor/prices.h"
 #include "lockstep/topology.h"
 
 namespace lockstep::timing {
 
-// What the library's own work costs. The defaults are estimates; a calibrated model replaces some of them.
+// What the library's own work costs. A calibrated model replaces some of the defaults.
 struct Costs {
-  double launch_us = 4;
-  double step_us = 0.7;           // A step's flags and block barriers.
-  double network_message_us = 4;  // Posting and completing a message, on top of the links' latency.
-  double block_copy_gbs = 40;     // What one thread block moves.
-  double block_reduce_gbs = 30;   // What one thread block reads while it reduces.
-  double local_speed = 0.9;       // The part of their payload rate that links between GPUs reach.
-  double network_speed = 0.98;    // The same for the network.
-
-  // The launch, as executor/tiling.h sees it.
-  std::uint64_t scratch_bytes = std::uint64_t{24} << 20;
-  std::uint64_t sweep_bytes = 8 << 10;
-  int blocks_across_gpus = 32;  // Of each GPU.
-  int blocks_on_one_gpu = 256;
+  double launch_us = prices::kernel_us;
+  // Each chunk of a step's width is a turn. It waits for a first load, and takes time of each thread.
+  double step_us = prices::first_load_us;
+  double thread_turn_us = prices::thread_turn_us;
+  double fence_us = prices::fence_us;  // Before a flag is set. The lane goes on meanwhile.
+  double network_message_us = prices::network_message_us;  // On top of the links' latency.
+  double next_message_us =
+      prices::next_message_us;                   // For each further one that a step sends to another node.
+  double block_copy_gbs = prices::copy_gbs;      // What one thread block moves.
+  double block_reduce_gbs = prices::reduce_gbs;  // What one thread block reads while it reduces.
+  double local_speed = prices::local_speed;  // The part of their payload rate that links between GPUs reach.
+  double network_speed = prices::network_speed;  // The same for the network.
+  double switch_speed = prices::switch_speed;    // And for what an NVSwitch adds or multicasts.
 };
 
 struct Straggler {
@@ -39,8 +40,9 @@ struct Conditions {
   Costs costs;
   std::vector<Straggler> stragglers;
   std::vector<LinkChange> links;
-  bool use_symmetry = true;  // The result is the same either way.
-  double exact_steps = 2e7;  // Past so many, further rounds and laps of a ring keep the pace reached.
+  bool use_symmetry = true;     // The result is the same either way.
+  double exact_steps = 2e7;     // Past so many, further rounds and laps of a ring keep the pace reached.
+  bool stages_on_host = false;  // Whether NICs reach only the host's memory, and not the GPUs'.
 };
 
 // Throws an Error that names the first straggler or link change that is out of range.

@@ -39,6 +39,7 @@ class Fabric {
   std::vector<double> us_per_byte_;
   std::vector<float> latency_us_;
   std::vector<bool> is_network_;
+  std::vector<std::vector<LinkId>> host_detours_;  // By GPU of a node, if messages are staged on the host.
   std::vector<LinkId> path_;
 };
 

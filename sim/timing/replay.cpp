@@ -148,8 +148,9 @@ class Replay {
   }
 
   double duration_us(const StepGraph::Step& step) const {
-    return step.fixed_us +
-           std::max(step.link_us_per_byte * unit_bytes_, step.block_us_per_byte * slice_bytes_);
+    return step.fixed_us + std::max({step.link_us_per_byte * unit_bytes_,
+                                     step.turns * rounds_.turn_us + step.block_us_per_byte * slice_bytes_,
+                                     double{step.posting_us}});
   }
 
   // A ring's inner loop, which is nearly all of a large simulation: run_step for as many iterations as can go

@@ -25,6 +25,7 @@ struct Rounds {
   std::uint64_t count = 1;
   double unit_bytes = 0;  // In each round, over all slices.
   int slices = 1;
+  double turn_us = 0;                    // What a block spends on a turn, besides moving data.
   bool shakes_hands = true;              // Whether a sender's first message waits for the receiver to start.
   std::uint32_t skipped_iterations = 0;  // Of each long loop.
   std::uint64_t played = 1;              // The other rounds go at the pace of the second half of these.

@@ -68,7 +68,7 @@ class Sharing {
     if (step.gives == 0) return;
     const StepGraph::Port& port = graph_.ports[step.first_port];
     const std::size_t size = uses_.size();
-    graph_.queues[port.queue].latency_us = route(lane.rank, port);
+    graph_.queues[port.queue].latency_us = route(lane.rank, port) + graph_.fence_us;
     uses_.resize(size);
   }
 
@@ -79,23 +79,49 @@ class Sharing {
     }
   }
 
+  // Loads the link from a rank to the switch, or the one back, and returns the latency across the switch.
+  double load_switch_link(int rank, Use use, const StepGraph::Step& step) {
+    const std::size_t first_use = uses_.size();
+    const double latency_us = route(rank, {.peer = (rank + 1) % layout_.ranks, .use = use});
+    if (use == Use::read) uses_[first_use] = uses_.back();
+    uses_.resize(first_use + 1);
+    load(first_use, graph_.switch_cost * step.switch_units, step);
+    return latency_us;
+  }
+
+  // A sum comes up every rank's link and down this one's, and a multicast the other way round. Returns the
+  // wait for a sum.
+  double load_switch(int own, const StepGraph::Step& step) {
+    for (int rank = 0; rank < layout_.ranks; ++rank) {
+      if (step.multicasts) load_switch_link(rank, Use::read, step);
+      if (!step.adds_in_switch) continue;
+      load_switch_link(rank, Use::write, step);
+      uses_.push_back(fabric_.memory_of(layout_.gpu_of(rank)));
+      load(uses_.size() - 1, step.switch_units, step);
+    }
+    if (step.multicasts) load_switch_link(own, Use::write, step);
+    return step.adds_in_switch ? 2 * load_switch_link(own, Use::read, step) : 0;
+  }
+
   void load_move(std::uint32_t lane_number, StepGraph::Step& step) {
     StepGraph::Lane& lane = graph_.lanes[lane_number];
     uses_.push_back(fabric_.memory_of(layout_.gpu_of(lane.rank)));
     load(uses_.size() - 1, step.local_units, step);
-    double read_us = 0;
+    double read_us = step.adds_in_switch || step.multicasts ? load_switch(lane.rank, step) : 0;
     for (const auto& port : outward_ports(step)) {
       const std::size_t first_use = uses_.size();
       const double latency_us = route(lane.rank, port);
-      uses_.push_back(fabric_.memory_of(layout_.gpu_of(port.peer)));
+      const bool stays = port.use == Use::send && graph_.queues[port.queue].stays_at_sender;
+      if (stays || (port.use == Use::read ? step.adds_in_switch : step.multicasts)) uses_.resize(first_use);
+      uses_.push_back(fabric_.memory_of(layout_.gpu_of(stays ? lane.rank : port.peer)));
       load(first_use, port.units, step);
       if (port.use == Use::send) {
-        graph_.queues[port.queue].latency_us = latency_us;
+        graph_.queues[port.queue].latency_us = latency_us + (graph_.sends_packets ? 0 : graph_.fence_us);
         continue;
       }
       if (port.use == Use::read) read_us = std::max(read_us, 2 * latency_us);
-      lane.guard_us = std::max(lane.guard_us, latency_us);
-      graph_.guards.push_back({lane_number, port.peer % graph_.ranks, latency_us});
+      lane.guard_us = std::max(lane.guard_us, latency_us + graph_.fence_us);
+      graph_.guards.push_back({lane_number, port.peer % graph_.ranks, latency_us + graph_.fence_us});
     }
     step.fixed_us += read_us;
   }
@@ -122,7 +148,8 @@ class Sharing {
         const StepGraph::Step& step = graph_.steps[number];
         for (const auto& port : outward_ports(step)) {
           const bool repeats = port.use == Use::send && std::exchange(last_peer, port.peer) == port.peer;
-          if (port.use != Use::signal && !repeats) route(lane.rank, port);
+          const bool stays = port.use == Use::send && graph_.queues[port.queue].stays_at_sender;
+          if (port.use != Use::signal && !repeats && !stays) route(lane.rank, port);
         }
       }
       for (const Resource resource : uses_) {

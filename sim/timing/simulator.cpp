@@ -7,12 +7,15 @@
 #include "timing/long_loops.h"
 #include "timing/lower_bound.h"
 #include "timing/symmetry.h"
+#include "topology/blueprint.h"
+#include "topology/catalog.h"
 #include "vocabulary/fail.h"
 
 namespace lockstep::timing {
 namespace {
 
 constexpr std::size_t listed_links = 12;
+constexpr int blocks_on_one_gpu = 256;
 constexpr double long_round_steps = 4e6;  // Rounds this long hardly overlap, so fewer show the pace.
 
 Symmetry symmetry_of(const Algorithm& algorithm, const Request& request, const Topology& topology,
@@ -22,11 +25,10 @@ Symmetry symmetry_of(const Algorithm& algorithm, const Request& request, const T
   return may_fold ? find_symmetry(algorithm, request, topology) : Symmetry::none(topology, request.ranks());
 }
 
-int blocks_of_a_rank(const Layout& layout, const Topology& topology, const Costs& costs) {
+int most_ranks_on_a_gpu(const Layout& layout, const Topology& topology) {
   std::vector<int> ranks(topology.total_gpus());
   for (int rank = 0; rank < layout.ranks; ++rank) ++ranks[layout.gpu_of(rank)];
-  const int most = *std::max_element(ranks.begin(), ranks.end());
-  return (most == layout.ranks ? costs.blocks_on_one_gpu : costs.blocks_across_gpus) / most;
+  return *std::max_element(ranks.begin(), ranks.end());
 }
 
 // Loads and times for units of one byte.
@@ -62,37 +64,70 @@ std::vector<double> start_times(const Conditions& conditions, int ranks, int per
 
 }  // namespace
 
+bool offers_switch(const Topology& topology, const Layout& layout) {
+  const GpuFacts* facts = gpu_in_product_name(topology.gpu().name);
+  if (facts == nullptr || facts->architecture < 90 || layout.nodes() > 1 || layout.ranks < 3 ||
+      devices_of_kind(topology.blueprint(), ComponentKind::nvswitch).empty() ||
+      most_ranks_on_a_gpu(layout, topology) > 1)
+    return false;
+  for (int rank = 1; rank < layout.ranks; ++rank) {
+    if (!topology.has_nvlink(layout.gpu_of(0), layout.gpu_of(rank))) return false;
+  }
+  return true;
+}
+
 struct Simulator::State {
+  int blocks_of_a_rank(std::size_t count) const {
+    if (sharers == ranks) return blocks_on_one_gpu / sharers;
+    Call sized = call;
+    sized.count = count;
+    const int rank = has_root(call.collective) ? call.root : 0;
+    const std::uint64_t elements = std::max(buffer_elements(sized, ranks, rank, Side::input),
+                                            buffer_elements(sized, ranks, rank, Side::output));
+    return usual_blocks_across_gpus(elements * size_of(call.type), is_one_node) / sharers;
+  }
+
   Rounds rounds_for(std::size_t count) const {
     const std::uint64_t element_bytes = size_of(call.type);
     const std::uint64_t elements =
         has_counts(call.collective) || call.collective == Collective::barrier ? largest_block(call) : count;
-    const double chunk_bytes = static_cast<double>(elements * element_bytes) / graph.pieces;
-    const int most_slices = std::max<int>(1, blocks_of_a_rank / graph.most_lanes);
+    // Packets carry a flag beside each word of data, and need no handshake.
+    const double chunk_bytes =
+        static_cast<double>(elements * element_bytes) / graph.pieces * (graph.sends_packets ? 2 : 1);
+    const int most_slices = std::max<int>(1, blocks_of_a_rank(count) / graph.most_lanes);
     if (is_native) {
-      // Packets carry a flag beside each word of data, and need no handshake.
-      return {1, chunk_bytes * (sends_packets ? 2 : 1), most_slices, !sends_packets};
+      const int slices = std::clamp<double>(chunk_bytes / prices::sweep_bytes, 1, most_slices);
+      return {1, chunk_bytes, slices, prices::threads_for(chunk_bytes / slices, 1) * costs.thread_turn_us};
     }
     const Program program{.pieces = graph.pieces,
                           .scratch_units = graph.scratch_units,
-                          .semaphores = !graph.queues.empty() || !graph.guards.empty()};
-    const auto [tiling, slices] =
-        choose_tiling(program, {.count = elements,
-                                .element_bytes = static_cast<std::uint32_t>(element_bytes),
-                                .scratch_bytes = std::max(costs.scratch_bytes, least_scratch_bytes(program)),
-                                .most_slices = static_cast<std::uint32_t>(most_slices),
-                                .sweep_bytes = costs.sweep_bytes});
+                          .semaphores = !graph.queues.empty() || !graph.guards.empty(),
+                          .slot_units = graph.inbox_units,
+                          .packet_units = graph.packet_units,
+                          .laps = graph.packet_units > 0};
+    const auto [tiling, slices] = choose_tiling(
+        program, {.count = elements,
+                  .element_bytes = static_cast<std::uint32_t>(element_bytes),
+                  .scratch_bytes = std::max(prices::scratch_bytes * prices::scratch_growth(ranks),
+                                            least_scratch_bytes(program)),
+                  .most_slices = static_cast<std::uint32_t>(most_slices),
+                  .sweep_bytes = prices::sweep_bytes,
+                  .slot_bytes = std::max(prices::inbox_bytes, least_slot_bytes(program))});
     const std::uint64_t rounds = divide_up(tiling.tiles, slices);
-    return {rounds, chunk_bytes / rounds, static_cast<int>(slices)};
+    const double threads =
+        prices::threads_for(static_cast<double>(tiling.tile_length * element_bytes), graph.most_moves);
+    return {rounds, chunk_bytes / rounds, static_cast<int>(slices), threads * costs.thread_turn_us,
+            !graph.sends_packets};
   }
 
   std::string algorithm;
   Call call;
   Costs costs;
   double exact_steps;
-  int blocks_of_a_rank;
+  int ranks;
+  int sharers;  // The most ranks on one GPU.
+  bool is_one_node;
   bool is_native;
-  bool sends_packets;
   StepGraph graph;
   std::vector<double> starts_us;
   std::vector<LinkLoad> busiest;
@@ -106,9 +141,10 @@ Simulator::Simulator(const Algorithm& algorithm, const Request& request, const T
             .call = request.call,
             .costs = conditions.costs,
             .exact_steps = conditions.exact_steps,
-            .blocks_of_a_rank = blocks_of_a_rank(request.layout, topology, conditions.costs),
-            .is_native = algorithm.native != nullptr || algorithm.protocol == Protocol::packets,
-            .sends_packets = algorithm.protocol == Protocol::packets,
+            .ranks = request.ranks(),
+            .sharers = most_ranks_on_a_gpu(request.layout, topology),
+            .is_one_node = request.layout.nodes() == 1,
+            .is_native = algorithm.native != nullptr,
             .graph = build_graph(algorithm, request, symmetry, conditions.costs),
             .starts_us = start_times(conditions, request.ranks(), symmetry.period_ranks)});
   Fabric fabric(topology, conditions, symmetry.period_nodes);
@@ -157,7 +193,12 @@ VirtualTime virtual_time(const Call& call, const Algorithm& algorithm, PeerAcces
   const Layout layout = Layout::of(topology, gpu_of_rank);
   validate(call, layout.ranks);
   // Placement changes no plan, but a plan from a file may be for one placement only.
-  Request request{call, layout, access, Placement::in_place, false, true};
+
+  Request request{.call = call,
+                  .layout = layout,
+                  .access = access,
+                  .placement = Placement::in_place,
+                  .has_switch = access != PeerAccess::messages && offers_switch(topology, layout)};
   if (!obstacle(algorithm, request).empty()) request.placement = Placement::out_of_place;
   if (const std::string why = obstacle(algorithm, request); !why.empty())
     refuse_algorithm("algorithm {} does not apply to {}: {}", algorithm.name, describe(call), why);

@@ -30,6 +30,9 @@ struct Simulation {
   std::vector<LinkLoad> busiest;  // The bottleneck first. One stands for all that are equally busy.
 };
 
+// Whether the ranks have a GPU each, on one NVSwitch that can add and multicast.
+bool offers_switch(const Topology& topology, const Layout& layout);
+
 // One algorithm's plans on one cluster, for calls that differ at most in `count`.
 class Simulator {
  public:

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
+#include "executor/lower.h"
+#include "kernels/limits.h"
 #include "lockstep/collection.h"
 #include "plan/unroll.h"
 #include "vocabulary/fail.h"
@@ -44,12 +47,41 @@ double entries_of(const Plan& plan, const Call& call) {
   return total;
 }
 
+// Copies of one kind that follow each other in a lane may be one step, as in executor/lower.cpp.
+enum class Copying : std::uint8_t { other, send, receive, put };
+
+Copying copying_of(const Step& step, const StepGraph::Step& timed) {
+  const auto is_plain = [](const Operands& it) {
+    return it.size() == 1 && it[0].fan.value_or(1) == 1 && it[0].precision == Precision::narrow;
+  };
+  if (step.action != Action::move || step.width != 1 || timed.repeats > 1 || !is_plain(step.sources) ||
+      !is_plain(step.destinations) || timed.takes + timed.gives + timed.touches != 1)
+    return Copying::other;
+  if (timed.touches > 0) return step.sources[0].peer ? Copying::other : Copying::put;
+  return timed.gives > 0 ? Copying::send : Copying::receive;
+}
+
+bool is_on_one_gpu(const Layout& layout) {
+  for (int rank = 1; rank < layout.ranks; ++rank) {
+    if (layout.gpu_of(rank) != layout.gpu_of(0)) return false;
+  }
+  return true;
+}
+
 class GraphBuilder {
  public:
   GraphBuilder(const Algorithm& algorithm, const Request& request, const Symmetry& symmetry,
                const Costs& costs)
-      : algorithm_(algorithm), request_(request), call_(request.call), symmetry_(symmetry), costs_(costs) {
+      : algorithm_(algorithm),
+        request_(request),
+        call_(request.call),
+        symmetry_(symmetry),
+        costs_(costs),
+        uses_switch_(request.has_switch && algorithm.protocol == lockstep::Protocol::simple) {
+    graph_.sends_packets = algorithm.protocol == lockstep::Protocol::packets;
+    graph_.switch_cost = costs.local_speed / costs.switch_speed;
     graph_.ranks = symmetry.period_ranks;
+    graph_.fence_us = is_on_one_gpu(request.layout) ? 0 : costs.fence_us;
   }
 
   StepGraph build() {
@@ -59,6 +91,8 @@ class GraphBuilder {
     for (rank_ = 0; rank_ < graph_.ranks; ++rank_) add_plan(make_plan(algorithm_, request_, rank_));
     first_queue_.push_back(keys_.size());
     join_queues();
+    join_copies();
+    queue_at_proxies();
     return std::move(graph_);
   }
 
@@ -93,7 +127,10 @@ class GraphBuilder {
     graph_.steps_in_a_round += static_cast<double>(loop.count) * loop.steps.size();
     const bool rolled = stays_rolled(loop, call_);
     for (std::int64_t iteration = 0; iteration < (rolled ? 1 : loop.count); ++iteration) {
-      for (const Step& step : loop.steps) add_step(plan, step, iteration, rolled ? loop.count : 1);
+      for (const Step& step : loop.steps) {
+        add_step(plan, step, iteration, rolled ? loop.count : 1);
+        copying_.push_back(copying_of(step, graph_.steps.back()));
+      }
     }
     if (rolled && loop.count > 1) graph_.steps.back().closes_loop = loop.steps.size();
   }
@@ -111,7 +148,7 @@ class GraphBuilder {
         total += units;
         if (operand.space == Space::connection) {
           add_queue_port(are_sources ? Use::receive : Use::send, peer, operand.index.at(i), units);
-          step.local_units += are_sources ? units : 0;
+          step.local_units += are_sources && !step.adds_in_switch ? units : 0;
         } else if (peer == rank_) {
           step.local_units += units;
         } else {
@@ -141,14 +178,24 @@ class GraphBuilder {
                             step.channel.at(iteration), 0);
     }
     touches_.clear();
-    const double length = step_length(call_, largest_, plan, step, iteration);
-    const double read = add_operands(step.sources, true, iteration, length);
-    const double written = add_operands(step.destinations, false, iteration, length);
+    // Packets always fill a tile.
+    const double length =
+        graph_.sends_packets ? step.width : step_length(call_, largest_, plan, step, iteration);
+    added.adds_in_switch = uses_switch_ && step.reduces_in_switch && suits_switch_sum(call_);
+    added.multicasts = uses_switch_ && step.multicasts;
+    // Through the switch, one load or store stands for all ranks'.
+    const double read =
+        add_operands(step.sources, true, iteration, length) / (added.adds_in_switch ? request_.ranks() : 1);
+    const double written =
+        add_operands(step.destinations, false, iteration, length) / (added.multicasts ? request_.ranks() : 1);
     const bool combines = step.sources.size() > 1 || (!step.sources.empty() && step.sources[0].fan > 1);
-    added.fixed_us = costs_.step_us;
-    added.block_us_per_byte =
-        1e-3 * std::max(read / (combines ? costs_.block_reduce_gbs : costs_.block_copy_gbs),
-                        written / costs_.block_copy_gbs);
+    added.switch_units = added.adds_in_switch ? read : added.multicasts ? written : 0;
+    // A reduction of packets has twice as much in flight.
+    const double reduce_gbs = costs_.block_reduce_gbs * (graph_.sends_packets ? 2 : 1);
+    added.turns = step.width;
+    added.fixed_us = costs_.step_us * step.width;
+    added.block_us_per_byte = 1e-3 * std::max(read / (combines ? reduce_gbs : costs_.block_copy_gbs),
+                                              written / costs_.block_copy_gbs);
     added.touches = touches_.size();
     graph_.ports.insert(graph_.ports.end(), touches_.begin(), touches_.end());
   }
@@ -170,27 +217,94 @@ class GraphBuilder {
     return found - keys_.begin();
   }
 
+  bool needs_proxy(const StepGraph::Port& port, const StepGraph::Lane& lane) const {
+    return port.use == Use::send && request_.layout.node_of(port.peer) != request_.layout.node_of(lane.rank);
+  }
+
+  void queue_at_proxies() {
+    for (const StepGraph::Lane& lane : graph_.lanes) {
+      for (StepGraph::Step& step :
+           std::span(graph_.steps).subspan(lane.first_step, lane.end_step - lane.first_step)) {
+        if (step.gives < 2) continue;
+        const auto posts =
+            std::ranges::count_if(std::span(graph_.ports).subspan(step.first_port + step.takes, step.gives),
+                                  [&](const StepGraph::Port& port) { return needs_proxy(port, lane); });
+        if (posts > 1) step.posting_us = (posts - 1) * costs_.next_message_us;
+      }
+    }
+  }
+
   void join_queues() {
     graph_.queues.resize(keys_.size());
     std::vector<float> slot_units(keys_.size());
+    std::vector<std::uint64_t> inbox_units(graph_.ranks);
+    std::vector<double> traffic(2 * std::size_t{1} *
+                                graph_.ranks);  // In packets, by rank: received, and sent.
+    messages_.resize(keys_.size());
     for (const StepGraph::Lane& lane : graph_.lanes) {
       for (std::uint32_t number = lane.first_step; number < lane.end_step; ++number) {
         const StepGraph::Step& step = graph_.steps[number];
         for (StepGraph::Port& port :
              std::span(graph_.ports).subspan(step.first_port, step.takes + step.gives)) {
           port.queue = queue_of(port, lane.rank);
-          if (port.use < Use::send) continue;
           StepGraph::Queue& queue = graph_.queues[port.queue];
+          if (port.use == Use::receive) queue.stays_at_sender = step.adds_in_switch;
+          if (graph_.sends_packets)
+            traffic[2 * lane.rank + (port.use == Use::send ? 1 : 0)] +=
+                static_cast<double>(port.units) * step.repeats;
+          if (port.use < Use::send) continue;
           queue.receiver = port.peer % graph_.ranks;
           queue.has_credits = port.use == Use::send;
           queue.capacity = queue.has_credits ? depth_ : queue.capacity + step.repeats;
-          slot_units[port.queue] = std::max(slot_units[port.queue], std::ceil(port.units));
+          messages_[port.queue] += step.repeats;
+          const float growth = std::max(std::ceil(port.units) - slot_units[port.queue], 0.0F);
+          slot_units[port.queue] += growth;
+          const std::uint64_t units = static_cast<std::uint64_t>(growth) * depth_;
+          (graph_.sends_packets ? inbox_units : scratch_units_)[queue.receiver] += units;
+          // A proxy takes a message from slots of the sender's own.
+          if (needs_proxy(port, lane)) scratch_units_[lane.rank] += units;
         }
       }
     }
-    for (std::size_t i = 0; i < slot_units.size(); ++i)
-      scratch_units_[graph_.queues[i].receiver] += static_cast<std::uint64_t>(slot_units[i]) * depth_;
     graph_.scratch_units = *std::max_element(scratch_units_.begin(), scratch_units_.end());
+    graph_.inbox_units = std::ranges::max(inbox_units);
+    graph_.packet_units = std::ceil(std::ranges::max(traffic));
+  }
+
+  // Its connection must have room for a whole round, and must not be among the joint step's already.
+  bool may_join(std::uint32_t number, std::span<const StepGraph::Port> joined) const {
+    if (copying_[number] == Copying::other || copying_[number] == Copying::put)
+      return copying_[number] == Copying::put;
+    const std::uint32_t queue = graph_.ports[graph_.steps[number].first_port].queue;
+    return messages_[queue] <= depth_ &&
+           (messages_[queue] == 1 || std::ranges::count(joined, queue, &StepGraph::Port::queue) == 0);
+  }
+
+  // Each copy of a joint step gets an equal team of threads, so the longest sets the pace.
+  void join_copies() {
+    std::uint32_t kept = 0;
+    for (StepGraph::Lane& lane : graph_.lanes) {
+      std::uint32_t moves = 0;  // Of the last step, if it can take more.
+      for (std::uint32_t number = std::exchange(lane.first_step, kept); number < lane.end_step; ++number) {
+        const StepGraph::Step step = graph_.steps[number];
+        if (moves == 0 || moves == kernels::max_step_moves || copying_[number] != copying_[number - 1] ||
+            !may_join(number, std::span(graph_.ports).subspan(step.first_port - moves, moves))) {
+          moves = may_join(number, {}) ? 1 : 0;
+          graph_.steps[kept++] = step;
+          continue;
+        }
+        StepGraph::Step& joint = graph_.steps[kept - 1];
+        joint.block_us_per_byte =
+            std::max(joint.block_us_per_byte / moves, step.block_us_per_byte) * (moves + 1);
+        joint.local_units += step.local_units;
+        joint.takes += step.takes;
+        joint.gives += step.gives;
+        joint.touches += step.touches;
+        graph_.most_moves = std::max(graph_.most_moves, ++moves);
+      }
+      lane.end_step = kept;
+    }
+    graph_.steps.resize(kept);
   }
 
   const Algorithm& algorithm_;
@@ -198,6 +312,7 @@ class GraphBuilder {
   const Call& call_;
   const Symmetry& symmetry_;
   const Costs& costs_;
+  bool uses_switch_;
   std::size_t largest_ = largest_block(call_);
   std::size_t wide_ratio_ = wide_ratio(call_);
   StepGraph graph_;
@@ -205,6 +320,8 @@ class GraphBuilder {
   std::vector<std::uint32_t> first_queue_;    // By sender.
   std::vector<std::uint64_t> scratch_units_;  // By rank.
   std::vector<StepGraph::Port> touches_;      // Of the step in hand.
+  std::vector<Copying> copying_;              // By step, until they are joined.
+  std::vector<std::uint32_t> messages_;       // In a round, by queue.
   int rank_ = 0;
   std::uint32_t depth_ = 1;
 };

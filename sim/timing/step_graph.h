@@ -29,13 +29,18 @@ struct StepGraph {
     double fixed_us = 0;
     double link_us_per_byte = 0;  // For each byte in a unit, at its share of its busiest resource.
     float block_us_per_byte = 0;  // The same for the work of one thread block.
-    float local_units = 0;        // Read or written in the rank's own memory.
+    float posting_us = 0;         // What a proxy needs for its messages, however short they are.
+    float turns = 0;
+    float switch_units = 0;  // Of each rank, in what the switch adds or multicasts.
+    float local_units = 0;   // Read or written in the rank's own memory.
     std::uint32_t first_port = 0;
     std::uint32_t takes = 0;
     std::uint32_t gives = 0;
     std::uint32_t touches = 0;
     std::uint32_t repeats = 1;      // A loop whose peers do not change stays rolled up.
     std::uint16_t closes_loop = 0;  // On the last step of such a loop, its length.
+    bool adds_in_switch = false;
+    bool multicasts = false;
     Action action = Action::move;
   };
 
@@ -53,6 +58,7 @@ struct StepGraph {
     std::int32_t receiver = 0;
     float latency_us = 0;
     bool has_credits = false;
+    bool stays_at_sender = false;  // Until the switch fetches it.
   };
 
   // A lane that touches another rank's memory starts after that rank has.
@@ -70,9 +76,15 @@ struct StepGraph {
   std::vector<Guard> guards;
   std::vector<double> round_units;  // By resource.
 
+  bool sends_packets = false;
+  double fence_us = 0;     // Part of the latency of each signal, and of each message that is not packets.
+  double switch_cost = 1;  // The time of a byte through the switch, over that of a plain one.
   std::int64_t pieces = 1;
-  std::uint64_t scratch_units = 0;  // The most of any rank.
+  std::uint64_t scratch_units = 0;  // The most of any rank, as are the next two.
+  std::uint64_t inbox_units = 0;
+  std::uint64_t packet_units = 0;  // Sent, or received, in a round.
   std::size_t most_lanes = 1;
+  std::uint32_t most_moves = 1;  // In one step.
   double steps_in_a_round = 0;
 };
 

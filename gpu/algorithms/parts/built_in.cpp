@@ -36,11 +36,6 @@ Precision partial_precision(const Call& call) {
   return needs_wide_partials(call) ? Precision::wide : Precision::narrow;
 }
 
-bool suits_switch_sum(const Call& call) {
-  return (call.type == Type::f32 || call.type == Type::f16 || call.type == Type::bf16) &&
-         (call.op == Op::sum || call.op == Op::avg) && !call.reproducible && !needs_wide_partials(call);
-}
-
 // An addition in f32 errs by up to 2^-24 of its sum. Much longer chains could add up to half of f16's last
 // place, and so take an average past the greatest value.
 std::string chain_obstacle(const Request& request) {

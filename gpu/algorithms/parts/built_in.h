@@ -22,6 +22,7 @@ namespace lockstep::algorithms {
   add(binomial)                           \
   add(tree)                               \
   add(double_tree)                        \
+  add(node_tree)                          \
   add(bruck)                              \
   add(pairwise)                           \
   add(scattered)                          \
@@ -43,9 +44,6 @@ Precision input_precision(const Call& call);
 
 // What partial results must be stored and travel as.
 Precision partial_precision(const Call& call);
-
-// Whether an NVSwitch may do the adding of a call.
-bool suits_switch_sum(const Call& call);
 
 // Why a call can't be summed one rank after another, or "".
 std::string chain_obstacle(const Request& request);

@@ -5,10 +5,13 @@
 #include <cmath>
 #include <numeric>
 
+#include "executor/tiling.h"
+#include "kernels/limits.h"
+
 namespace lockstep::algorithms {
 namespace {
 
-// Assumed, not measured: they rank the algorithms, and a tuning profile overrides the ranking.
+// Where no link is crossed they are assumed. They rank the algorithms, and a profile overrides the ranking.
 struct Overheads {
   double launch_us;
   double interpreter_us;  // What a plan costs over a native kernel.
@@ -16,38 +19,84 @@ struct Overheads {
   double local_step_us;
   double connection_us;
 };
-constexpr Overheads gpu_overheads = {3, 1, gpu_message_us, 0.2, 0.02};
+constexpr Overheads one_gpu_overheads = {3, 1, 0.7, 0.2, 0.02};
 constexpr Overheads host_overheads = {1, 0, 0.3, 0.05, 0.01};
+
+// A fence waits for all stores that are under way, other kernels' too, and the prices are of idle GPUs. An
+// all-reduce usually runs beside such kernels, so it keeps to packets unless another way is this much
+// quicker.
+constexpr double packets_lead_us = 7;
+
 constexpr double host_memory_gbs = 20;
-constexpr double usual_round_bytes = 4 << 20;  // What all blocks move in one step.
+constexpr double usual_round_bytes = 3 << 20;  // What all blocks move in one step.
 constexpr double least_piece_bytes = 16;
 
 double busy_gbs(const Reach& reach) { return std::min(reach.one_peer_gbs, reach.all_peers_gbs); }
 
 double wire_us(const Layout& layout, const Work& work) {
   const double near_share = layout.ranks == 1 ? 1 : (layout.smallest_node_size() - 1.0) / (layout.ranks - 1);
+  const double far_gbs =
+      std::max(busy_gbs(layout.between_nodes), layout.between_nodes.one_peer_gbs / work.nic_users);
   const double spread_us = std::max(
       unevenness(layout) * transfer_us(work.spread_bytes * near_share, layout.inside_node.all_peers_gbs),
-      transfer_us(work.spread_bytes * (1 - near_share), layout.between_nodes.all_peers_gbs));
+      transfer_us(work.spread_bytes * (1 - near_share),
+                  std::max(layout.between_nodes.all_peers_gbs, far_gbs)));
   return spread_us + transfer_us(work.near_bytes, busy_gbs(layout.inside_node)) +
-         transfer_us(work.far_bytes, busy_gbs(layout.between_nodes)) +
-         transfer_us(work.ring_bytes, layout.ring_gbs);
+         transfer_us(work.far_bytes, far_gbs) + transfer_us(work.ring_bytes, layout.ring_gbs);
 }
 
-double widening(const Call& call, const Work& work) {
+// By wide operands, and by the flags of packets.
+double widening(const Request& request, const Work& work) {
+  const Call& call = request.call;
   const double part = (call.op == Op::premul_sum ? work.sent_inputs : 0) +
                       (needs_wide_partials(call) ? work.sent_partials : 0);
-  return 1 + part * (call.collective == Collective::all_reduce ? 0.5 : 1) * (wide_ratio(call) - 1);
+  return (sends_packets(request) ? 2 : 1) *
+         (1 + part * (call.collective == Collective::all_reduce ? 0.5 : 1) * (wide_ratio(call) - 1));
+}
+
+double rounds_of(const Request& request, const Work& work) {
+  return std::max(1.0, work.scratch_bytes / prices::scratch_bytes / prices::scratch_growth(request.ranks()));
+}
+
+double unlinked_us(const Request& request, const Work& work) {
+  const Overheads& overheads = request.on_host ? host_overheads : one_gpu_overheads;
+  const double memory_gbs = request.on_host ? host_memory_gbs : request.layout.memory_bandwidth_gbs;
+  const double bytes_us =
+      widening(request, work) * (transfer_us(work.memory_bytes, memory_gbs) * request.ranks());
+  const double hops = work.near_hops + work.far_hops;
+  const double round_us = (hops + work.messages) * overheads.message_us +
+                          work.local_steps * overheads.local_step_us +
+                          work.connections * overheads.connection_us;
+  return overheads.launch_us + (work.native ? 0 : overheads.interpreter_us) +
+         rounds_of(request, work) * round_us + bytes_us;
 }
 
 double bytes_us(const Request& request, const Work& work) {
-  const double memory_us =
-      transfer_us(work.memory_bytes, request.on_host ? host_memory_gbs : request.layout.memory_bandwidth_gbs);
-  if (shares_memory(request)) return memory_us * request.ranks();
-  const double fill_us = transfer_us(2 * work.fill_bytes, usual_blocks * block_gbs);  // Two sources.
-  const double links_us = wire_us(request.layout, work) + fill_us;
-  // A network is so much slower than memory that the two overlap well.
-  return request.layout.nodes() > 1 ? std::hypot(links_us, memory_us) : links_us + memory_us;
+  const double fill_us = transfer_us(2 * work.fill_bytes, usual_blocks * prices::reduce_gbs);  // Two sources.
+  const double speed = request.layout.nodes() > 1 ? prices::network_speed : prices::local_speed;
+  const double flow_us = std::max(wire_us(request.layout, work) / speed + fill_us,
+                                  transfer_us(work.lane_bytes, prices::reduce_gbs));
+  // Links are so much slower than memory that the two overlap well.
+  return std::hypot(flow_us + work.relay_us,
+                    transfer_us(work.memory_bytes, request.layout.memory_bandwidth_gbs));
+}
+
+// A chain of hops has one step more than hops, and but for packets it starts with a handshake.
+double linked_us(const Request& request, const Work& work) {
+  const double near_us = hop_us(request.layout, false) + fence_us(request);
+  const double far_us = hop_us(request.layout, true) + fence_us(request);
+  const double hops = work.near_hops + work.far_hops;
+  const double turns = hops + std::min(hops, 1.0) + work.messages + work.local_steps;
+  // Steps of several chunks come in plans of many pieces, whose tiles are short.
+  const double turns_us =
+      turns * prices::turn_us(block_bytes(request.call)) + work.turns * prices::turn_us(0);
+  const double round_us =
+      work.near_hops * near_us + work.far_hops * far_us + turns_us + work.posts * prices::next_message_us;
+  const bool may_take_packets =
+      request.call.collective == Collective::all_reduce && request.access != PeerAccess::messages;
+  const double opening_us = sends_packets(request) ? 0 : far_us + (may_take_packets ? packets_lead_us : 0);
+  return (work.native ? prices::launch_us : prices::kernel_us) + opening_us +
+         rounds_of(request, work) * round_us + widening(request, work) * bytes_us(request, work);
 }
 
 }  // namespace
@@ -55,34 +104,53 @@ double bytes_us(const Request& request, const Work& work) {
 double transfer_us(double bytes, double gbs) { return bytes / (gbs * 1e3); }
 
 double hop_us(const Layout& layout, bool is_far) {
-  constexpr double network_message_us = 4;  // A proxy posts and completes it.
   if (!is_far) return layout.inside_node.latency_us;
-  return layout.between_nodes.latency_us + (layout.nodes() > 1 ? network_message_us : 0);
+  return layout.between_nodes.latency_us + (layout.nodes() > 1 ? prices::network_message_us : 0);
 }
+
+double longer_buffer_bytes(const Request& request) {
+  const Collective collective = request.call.collective;
+  const bool has_one_block = collective == Collective::all_reduce || collective == Collective::broadcast ||
+                             collective == Collective::reduce || collective == Collective::send_recv;
+  return block_bytes(request.call) * (has_one_block ? 1 : request.ranks());
+}
+
+int blocks_of(const Request& request) {
+  return usual_blocks_across_gpus(static_cast<std::uint64_t>(std::min(longer_buffer_bytes(request), 1e18)),
+                                  request.layout.nodes() == 1);
+}
+
+double slices_of(const Request& request, double chunk_bytes, double lanes) {
+  return std::max(std::floor(std::min(chunk_bytes / prices::sweep_bytes, blocks_of(request) / lanes)), 1.0);
+}
+
+double joined_copies(const Request& request) { return shares_memory(request) ? 1 : kernels::max_step_moves; }
 
 double unevenness(const Layout& layout) {
   return layout.inside_node.all_peers_gbs < layout.ring_gbs / 2 ? 1.25 : 1;
+}
+
+bool shares_pcie(const Layout& layout) {
+  return layout.nodes() > 1 && layout.inside_node.all_peers_gbs < 2 * layout.between_nodes.one_peer_gbs;
+}
+
+// Between the slowest pair's pace and that of all links, but where rings keep to NVLink, well above the
+// NICs'.
+double inside_ring_gbs(const Layout& layout) {
+  if (layout.nodes() == 1) return layout.ring_gbs;
+  if (unevenness(layout) > 1) return 2 * layout.ring_gbs;
+  return std::max(layout.ring_gbs,
+                  std::sqrt(layout.inside_node.one_peer_gbs * layout.inside_node.all_peers_gbs));
 }
 
 bool is_on_another_node(const Layout& layout, int rank, std::int64_t peer) {
   return peer < 0 || peer >= layout.ranks || layout.node_of(static_cast<int>(peer)) != layout.node_of(rank);
 }
 
+double fence_us(const Request& request) { return sends_packets(request) ? 0 : prices::fence_us; }
+
 double time_us(const Request& request, const Work& work) {
-  const Overheads& overheads = request.on_host ? host_overheads : gpu_overheads;
-  const Layout& layout = request.layout;
-  double round_us = (work.near_hops + work.far_hops + work.messages) * overheads.message_us +
-                    work.local_steps * overheads.local_step_us + work.connections * overheads.connection_us;
-  if (!shares_memory(request))
-    round_us += work.near_hops * hop_us(layout, false) + work.far_hops * hop_us(layout, true);
-  const double rounds = std::max(1.0, work.scratch_bytes / usual_scratch_bytes);
-  if (request.protocol == Protocol::packets && !request.on_host) {
-    const double hops_us = shares_memory(request) ? overheads.message_us : hop_us(layout, false);
-    return overheads.launch_us + rounds * (work.near_hops + work.far_hops) * (0.2 + hops_us) +
-           2 * widening(request.call, work) * bytes_us(request, work);
-  }
-  return overheads.launch_us + (work.native ? 0 : overheads.interpreter_us) + rounds * round_us +
-         widening(request.call, work) * bytes_us(request, work);
+  return shares_memory(request) ? unlinked_us(request, work) : linked_us(request, work);
 }
 
 Estimate timed(std::function<Work(const Request&)> work) {

@@ -40,7 +40,10 @@ Division Hierarchy::divide(Collective collective, const Layout& layout) const {
   const auto can_run = [](const Phase& phase) { return does(*phase.algorithm, phase.collective); };
   for (const Form form : {few_guests ? split_rails : leaders, leaders, split_rails, whole_rails}) {
     std::vector<Phase> phases = wanted_phases(form, collective, layout);
-    for (Phase& phase : phases) phase.algorithm = (phase.level == Level::inside ? inside : between).get();
+    for (Phase& phase : phases) {
+      phase.algorithm = (phase.level == Level::inside ? inside : between).get();
+      phase.shares_nics = form != leaders;
+    }
     if (!phases.empty() && std::ranges::all_of(phases, can_run)) return {form, std::move(phases)};
   }
   return {whole_rails, {}};
@@ -70,6 +73,7 @@ InnerCall::InnerCall(const Request& outer, const Phase& which, int ranks)
   }
   Reach reach = is_inside ? outer.layout.inside_node : outer.layout.between_nodes;
   reach.latency_us = hop_us(outer.layout, !is_inside);
+  if (!is_inside && !phase.shares_nics) reach.all_peers_gbs = reach.one_peer_gbs;
   layout.inside_node = layout.between_nodes = reach;
   layout.ring_gbs = is_inside ? reach.all_peers_gbs : std::min(reach.all_peers_gbs, reach.one_peer_gbs);
   // Where only some pairs have NVLink, a node's rings keep to those, and are no slower than the cluster's.

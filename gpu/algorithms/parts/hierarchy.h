@@ -14,6 +14,7 @@ struct Phase {
   Collective collective;
   double blocks = 1;  // The size of its block, in the call's blocks.
   const Algorithm* algorithm = nullptr;
+  bool shares_nics = true;  // With the like phases of other rails.
 };
 
 enum class Form {

@@ -9,6 +9,11 @@
 
 namespace lockstep::algorithms {
 
+// For a chain of ranks. Slots of four times the size must still fit the least scratch buffer.
+inline int pipeline_depth(const Call& call) {
+  return needs_wide_partials(call) && wide_ratio(call) > 2 ? 2 : 4;
+}
+
 struct Range {
   std::int64_t first = 0;
   std::int64_t count = 0;

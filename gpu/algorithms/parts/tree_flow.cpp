@@ -36,6 +36,29 @@ void meet(LaneBuilder lane, const TreeNode& node) {
 
 }  // namespace
 
+// The other ranks take the places 1 to n-1, and a place's height is its lowest set bit. So odd places are
+// leaves, and the second tree moves every rank on by one.
+TreeNode double_tree_node_of(int me, int n, int root, int piece) {
+  const int last = n - 1;
+  const auto rank_at = [&](int place) { return (root + 1 + (place - 1 + piece) % last) % n; };
+  const int top = power_below(last);
+  TreeNode node{.piece = piece, .is_star = n <= 2};
+  if (me == root) {
+    if (n > 1) node.children = {rank_at(top)};
+    return node;
+  }
+  const int place = ((me - root - 1 + n) % n - piece + last) % last + 1;
+  const auto above = [](int below) { return (below & (below - 1)) | ((below & -below) * 2); };
+  int parent = above(place);
+  while (place != top && parent > last) parent = above(parent);
+  node.parent = place == top ? root : rank_at(parent);
+  int reach = (place & -place) / 2;
+  if (reach > 0) node.children.push_back(rank_at(place - reach));
+  while (place + reach > last) reach /= 2;
+  if (reach > 0) node.children.push_back(rank_at(place + reach));
+  return node;
+}
+
 void flow_through(const Call& call, PlanBuilder& rank, const TreeNode& node) {
   if (call.collective == Collective::barrier) return meet(rank.add_lane(), node);
   if (call.collective == Collective::reduce) return reduce_up(call, rank, node, {output(node.piece)});
@@ -59,9 +82,13 @@ Work tree_work(const Request& request, const TreeShape& shape) {
   const double pieces = std::max<double>(arity + upward, shape.trees);
   return {.far_hops = passes * shape.depth,
           .messages = collective == Collective::barrier ? shape.depth * (arity - 1) : 0,
+          .posts = request.layout.nodes() > 1 ? shape.depth * std::max(arity - 1, 0.0) : 0,
           .connections = passes * shape.depth * arity,
           .far_bytes = pieces * piece_bytes + arity * fill_bytes,
+          .nic_users = shape.trees > 1 ? 2 : HUGE_VAL,  // A double tree's lowest levels stay in a node.
           .memory_bytes = passes * (arity + 2 * shape.trees) * piece_bytes,
+          .lane_bytes = (arity + 1) * (piece_bytes + fill_bytes) /
+                        slices_of(request, piece_bytes, passes * shape.trees),
           .fill_bytes = collective == Collective::reduce ? shape.trees * fill_bytes * (arity + 1) / 2 : 0,
           .sent_inputs = shape.depth <= 1 ? 1.0 : 0.0,
           .sent_partials = shape.depth <= 1 ? 0.0 : 1.0};

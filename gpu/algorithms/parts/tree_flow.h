@@ -16,6 +16,9 @@ struct TreeNode {
   bool is_star = false;  // All ranks are children of the top one.
 };
 
+// Its place in the first or second of two binary trees, in only one of which it has children.
+TreeNode double_tree_node_of(int me, int n, int root, int piece);
+
 // An all_reduce, reduce, broadcast or barrier, with a lane for each direction that it uses.
 void flow_through(const Call& call, PlanBuilder& rank, const TreeNode& node);
 

@@ -5,6 +5,7 @@
 
 #include "algorithms/parts/built_in.h"
 #include "device/gpu_arguments.h"
+#include "executor/prices.h"
 #include "executor/tiling.h"
 #include "kernels/limits.h"
 #include "kernels/program.h"
@@ -66,7 +67,8 @@ ScratchSizes choose_scratch_sizes(const CommContext& comm) {
       local.begin(), local.end(), [&](int rank) { return comm.devices[rank].index() == gpu.index(); });
   std::size_t total = comm.settings.scratch_bytes;
   if (total == 0)
-    total = std::max(std::clamp<std::size_t>(128 * threads / sharing, 16 << 10, 32 << 20),
+    total = std::max(std::clamp<std::size_t>(128 * threads / sharing, 16 << 10, 32 << 20) *
+                         prices::scratch_growth(comm.ranks()),
                      std::size_t{2048} * comm.ranks());
   const std::size_t packet_bytes = std::min<std::size_t>(total / 4 / 16 * 16, 1 << 30);  // See epochs.h.
   const std::size_t plan_bytes = (total - packet_bytes) / 16 * 16;

@@ -144,9 +144,10 @@ TEST(Selector, FallbackIsAskedOnlyWhenTheFirstPasses) {
 }
 
 TEST(Selector, LimitsRuleOutTheCheapest) {
-  const Decision decision = defaults.decide({Call{.count = 1}, eight, PeerAccess::buffers},
-                                            [](const Algorithm& it) { return it.native ? "no room" : ""; });
-  EXPECT_FALSE(decision.algorithm->native);
+  const Decision decision =
+      defaults.decide({Call{.count = 1}, eight, PeerAccess::buffers},
+                      [](const Algorithm& it) { return it.name == "one_shot" ? "no room" : ""; });
+  EXPECT_EQ(decision.algorithm->name, "direct/packets");
   EXPECT_THAT(explain(decision), testing::ContainsRegex("one_shot +no room"));
 }
 
@@ -181,12 +182,13 @@ TEST(CostModel, FollowsSizeAndTopology) {
   const Call large{.count = 1 << 28};
   EXPECT_EQ(chosen(small, cluster(8), PeerAccess::buffers), "one_shot");
   EXPECT_EQ(chosen(large, cluster(8), PeerAccess::buffers), "two_shot");
-  EXPECT_EQ(chosen(large, cluster(8, "dgx-1")), "ring");
-  EXPECT_THAT(chosen(large, cluster(64)), AnyOf("ring", StartsWith("hierarchical")));
-  EXPECT_THAT(chosen(large, cluster(131072)), StartsWith("hierarchical"));
+  EXPECT_THAT(chosen(large, cluster(8, "dgx-1")), StartsWith("ring"));
+  EXPECT_THAT(chosen(large, cluster(64)), AnyOf("ring:paired", StartsWith("hierarchical")));
+  EXPECT_EQ(chosen(large, cluster(131072)), "node_tree");
   EXPECT_THAT(chosen(small, cluster(131072)), AnyOf(HasSubstr("tree"), HasSubstr("recursive_doubling")));
-  EXPECT_THAT(chosen({.type = Type::bf16, .count = 1 << 28, .reproducible = true}, cluster(1024)),
-              "halving_doubling");
+  // Halving would cut the data into 1,024 pieces, which each take a turn in every round.
+  EXPECT_EQ(chosen({.type = Type::bf16, .count = 1 << 28, .reproducible = true}, cluster(1024)),
+            "recursive_doubling");
   EXPECT_EQ(chosen({.count = 1 << 18}, cluster(64, "dgx-1")), "hierarchical");
 }
 
@@ -196,9 +198,9 @@ TEST(CostModel, FollowsTheTopologyInAllToAll) {
   EXPECT_EQ(chosen(small, cluster(1024)), "scattered");
   const auto has_few_blocks = [](const Algorithm& it) { return it.name == "scattered" ? "no room" : ""; };
   EXPECT_EQ(defaults.decide({small, cluster(1024), PeerAccess::messages}, has_few_blocks).algorithm->name,
-            "bruck");
+            "direct");
   EXPECT_EQ(chosen(large, cluster(512)), "scattered");
-  EXPECT_EQ(chosen(large, cluster(8)), "direct");
+  EXPECT_EQ(chosen(large, cluster(8), PeerAccess::buffers), "direct");
   EXPECT_EQ(chosen(large, cluster(8, "dgx-1")), "relay");
 }
 

@@ -31,7 +31,10 @@ bool prove(const Algorithm& algorithm, const Request& request) {
   EXPECT_TRUE(!verdict.touches_peer_buffers || request.access == PeerAccess::buffers) << where;
   if (reduces(call.collective)) {
     EXPECT_TRUE(verdict.gives_same_bits(call.type, call.op)) << where;
-    EXPECT_EQ(is_exact(algorithm, request), verdict.gives_reference_bits(call.type, call.op)) << where;
+    // The verifier takes a sum through the switch in rank order, which the switch does not promise.
+    EXPECT_EQ(is_exact(algorithm, request),
+              !request.has_switch && verdict.gives_reference_bits(call.type, call.op))
+        << where;
   }
   if (needs_wide_partials(call)) {
     EXPECT_TRUE(algorithm.keeps_partials_wide && verdict.keeps_partials_wide(call.op)) << where;
@@ -74,11 +77,12 @@ void prove_each_collective(const Algorithm& algorithm, const Layout& layout, int
 }
 
 PeerAccess least_access(const Algorithm& algorithm) {
+  if (algorithm.protocol == Protocol::packets) return PeerAccess::scratch;
   return algorithm.native ? PeerAccess::buffers : PeerAccess::messages;
 }
 
 std::vector<std::string> names() {
-  std::vector<std::string> all = {"ring:3", "tree:1", "tree:3", "tree:8"};
+  std::vector<std::string> all = {"ring:3", "ring:paired", "tree:1", "tree:3", "tree:8"};
   for (const SharedAlgorithm& algorithm : collection.algorithms()) all.push_back(algorithm->name);
   return all;
 }
@@ -111,6 +115,18 @@ INSTANTIATE_TEST_SUITE_P(Algorithms, BuiltIn, testing::ValuesIn(names()), [](con
   return text;
 });
 
+TEST(Proofs, NvlsThroughTheSwitch) {
+  const SharedAlgorithm algorithm = collection.find("nvls");
+  for (const int n : {3, 4, 7, 8, 72}) {
+    for (const Collective collective : algorithm->collectives) {
+      const Call call{.collective = collective, .type = n % 2 == 0 ? Type::f32 : Type::bf16};
+      const Layout layout = Layout::flat(n);
+      EXPECT_TRUE(prove(*algorithm,
+                        {.call = call, .layout = layout, .access = PeerAccess::scratch, .has_switch = true}));
+    }
+  }
+}
+
 TEST(Proofs, DirectInPeersBuffers) {
   for (int n = 1; n <= 64; ++n)
     prove_each_collective(*collection.find("direct"), Layout::flat(n), 7 * n, PeerAccess::buffers);
@@ -142,6 +158,16 @@ TEST(Proofs, HierarchicalOnUpTo64RanksOfACluster) {
       prove_each_collective(*collection.find("hierarchical:" + variants[i]), layout, 7 * n + i);
     prove_each_collective(*collection.find("hierarchical"), layout, 7 * n);
   }
+}
+
+TEST(Proofs, NodeTreeOnClustersOfAnyShape) {
+  const SharedAlgorithm algorithm = collection.find("node_tree");
+  for (int nodes = 2; nodes <= 9; ++nodes) {
+    for (const Layout& layout :
+         {cluster(8 * nodes - nodes % 3), cluster(8 * nodes, "pcie-8"), nodes_of(std::vector(nodes, 1))})
+      prove_each_collective(*algorithm, layout, nodes);
+  }
+  prove_each_collective(*algorithm, nodes_of({1, 8, 1, 8, 2, 1}), 0);
 }
 
 TEST(Proofs, HierarchicalWhereOnlyOneNodeSharesAGpu) {

@@ -13,10 +13,10 @@ JsonField simulated_point(Words arguments) {
 
 TEST(SimCommand, NamesASlowLinkAndAStraggler) {
   const std::string link = "node0/nic0->leaf0.rail0";
-  const JsonField healthy = simulated_point({"--bytes", "1G", "--algorithm", "ring"});
+  const JsonField healthy = simulated_point({"--bytes", "1G", "--algorithm", "ring:paired"});
   EXPECT_NEAR(healthy["busbw_gbs"].number() * healthy["time_us"].number() * 1e3 / (1 << 30), 1.875, 1e-6);
   const JsonField slow =
-      simulated_point({"--bytes", "1G", "--algorithm", "ring", "--slow-link", link + ":0.1"});
+      simulated_point({"--bytes", "1G", "--algorithm", "ring:paired", "--slow-link", link + ":0.1"});
   EXPECT_NEAR(slow["time_us"].number() / healthy["time_us"].number(), 9, 1);
   EXPECT_THAT(slow["bottleneck"].string(), testing::StartsWith(link));
   EXPECT_EQ(simulated_point({"--bytes", "1K", "--straggler", "5:1000"})["bottleneck"].string(),
@@ -33,6 +33,17 @@ TEST(SimCommand, ChecksAndDrawsTheFastestOfSeveralAlgorithms) {
   EXPECT_GT(point["compared_us"]["ring"].number(), point["time_us"].number());
   EXPECT_THAT(read_text_file(page), AllOf(HasSubstr("</i>ring<"), HasSubstr("Link load")));
   EXPECT_EQ(JsonField::read(trace)["otherData"]["time_us"].number(), point["time_us"].number());
+}
+
+TEST(SimCommand, StagingCostsTime) {
+  const auto one_node_us = [](Words flags) {
+    flags.insert(flags.begin(), {"sim", "--topology", "dgx-h100", "--bytes", "16M", "--algorithm", "direct"});
+    return lockstep_json(flags)["points"].list().at(0)["time_us"].number();
+  };
+  EXPECT_GT(one_node_us({}), 1.3 * one_node_us({"--registered"}));
+  EXPECT_THAT(simulated_point({"--bytes", "1G", "--host-staging"})["bottleneck"].string(), HasSubstr("cpu"));
+  EXPECT_THAT(refusal_of({"sim", "--topology", "dgx-1", "--library", "nccl", "--registered"}),
+              HasSubstr("plans"));
 }
 
 TEST(SimCommand, BadFlagsAreNamed) {

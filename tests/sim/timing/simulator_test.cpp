@@ -37,24 +37,92 @@ Topology cluster(int nodes, int nodes_per_leaf = 32, double oversubscription = 1
 
 constexpr double nvlink_bytes_per_us = 400e3 * Costs().local_speed;  // 450 GB/s, less the headers.
 
-TEST(Simulator, OneMessageTakesLaunchHandshakeStepsBytesAndLatency) {
+TEST(Simulator, OneMessageTakesLaunchHandshakeStepsBytesFenceAndLatency) {
   const Algorithm once{
       .name = "once", .collectives = {Collective::broadcast}, .plan = [](auto&, PlanBuilder& rank) {
         rank.rank() == 0 ? rank.add_lane().copy(input(0), {to(1)})
                          : rank.add_lane().copy(from(0), {output(0)});
       }};
-  const Conditions conditions{.costs = {.launch_us = 5, .step_us = 2, .block_copy_gbs = 1e9}};
+  const Conditions conditions{
+      .costs = {.launch_us = 5, .step_us = 2, .thread_turn_us = 0, .fence_us = 3, .block_copy_gbs = 1e9}};
   const double time_us = virtual_time({.collective = Collective::broadcast, .count = 100'000}, once,
                                       PeerAccess::messages, cluster(1), first_gpus(2), conditions)
                              .time_us;
   const double send_us = 2 + 400e3 / nvlink_bytes_per_us;
   const double receive_us = 2 + 3 * 400e3 / 3350e3;  // The copy shares its memory with the sender's write.
-  EXPECT_NEAR(time_us, 5 + 1 + send_us + 1 + receive_us, 1e-6);
+  EXPECT_NEAR(time_us, 5 + (3 + 1) + send_us + (3 + 1) + receive_us, 1e-6);
+}
+
+// On GPUs whose memory and blocks take no time, with a launch of 5 us, steps of 2 and fences of 3.
+double plain_time_us(const Call& call, const char* algorithm) {
+  Blueprint blueprint = cluster(1).blueprint();
+  blueprint.gpu.memory_bandwidth_gbs = 1e6;
+  const Costs costs{.launch_us = 5,
+                    .step_us = 2,
+                    .thread_turn_us = 0,
+                    .fence_us = 3,
+                    .block_copy_gbs = 1e9,
+                    .block_reduce_gbs = 1e9};
+  return virtual_time(call, *built_in().find(algorithm), PeerAccess::scratch, Topology(blueprint),
+                      first_gpus(8), {costs})
+      .time_us;
+}
+
+TEST(Simulator, SendsToAllPeersAreOneStepAndPacketsTradeFencesForBytes) {
+  const Call call{.collective = Collective::reduce_scatter, .count = 10'000};
+  const double link_us = 7 * 40e3 / nvlink_bytes_per_us;
+  EXPECT_NEAR(plain_time_us(call, "direct"), 5 + (3 + 1) + 2 + link_us + (3 + 1) + 2, 0.01);
+  EXPECT_NEAR(plain_time_us(call, "direct/packets"), 5 + 2 + 2 * link_us + 1 + 2, 0.01);
+}
+
+TEST(Simulator, EachChunkOfAWideStepPaysAStep) {
+  // Three exchanges of 1, 2 and 4 chunks, at each end, after rank 0 has copied its own.
+  EXPECT_NEAR(plain_time_us({.collective = Collective::all_gather, .count = 1}, "bruck"),
+              5 + (3 + 1) + 3 * (3 + 1) + 2 * 7 * 2, 8);
+}
+
+TEST(Simulator, TheSwitchPutsEachByteOnALinkOnce) {
+  const Topology topology = cluster(1);
+  const Layout layout = Layout::of(topology, 8);
+  for (const auto& [collective, blocks] : {std::pair{Collective::all_reduce, 1.125},
+                                           {Collective::all_gather, 8},
+                                           {Collective::reduce_scatter, 8}}) {
+    const Call call{.collective = collective, .count = 1 << 24};
+    const Simulation result =
+        Simulator(*built_in().find("nvls"),
+                  {.call = call, .layout = layout, .access = PeerAccess::scratch, .has_switch = true},
+                  topology)
+            .run(call.count);
+    EXPECT_THAT(result.busiest[0].name,
+                HasSubstr(collective == Collective::all_gather ? "nvswitch->" : "->nvswitch"));
+    EXPECT_NEAR(result.busiest[0].busy_us, blocks * 4 * call.count / (400e3 * Costs().switch_speed), 0.1);
+  }
+}
+
+TEST(Simulator, OnlyOneDomainOfHoppersOrLaterOffersTheSwitch) {
+  const auto offers = [](const char* preset, int nodes, int ranks) {
+    const Topology topology = Topology::preset(preset, {.nodes = nodes});
+    return offers_switch(topology, Layout::of(topology, ranks));
+  };
+  EXPECT_TRUE(offers("dgx-h100", 1, 8));
+  EXPECT_TRUE(offers("gb200-nvl72", 18, 72));
+  EXPECT_FALSE(offers("dgx-h100", 1, 2));
+  EXPECT_FALSE(offers("dgx-h100", 1, 9));
+  EXPECT_FALSE(offers("dgx-h100", 2, 16));
+  EXPECT_FALSE(offers("dgx-a100", 1, 8));
+}
+
+TEST(Simulator, StagingOnTheHostCrossesEachPcieUplinkTwice) {
+  const Call call{.collective = Collective::all_gather, .count = 1 << 24};
+  const Simulation direct = simulate(call, *built_in().find("ring"), cluster(2));
+  const Simulation staged = simulate(call, *built_in().find("ring"), cluster(2), {.stages_on_host = true});
+  EXPECT_THAT(staged.busiest[0].name, HasSubstr("cpu"));
+  EXPECT_DOUBLE_EQ(staged.busiest[0].bytes, 2 * direct.busiest[0].bytes);
 }
 
 TEST(Simulator, ALargeRingRunsNearTheLinkRate) {
   const Call call{.count = 1 << 30};
-  const Simulation result = simulate(call, *built_in().find("ring"), cluster(1));
+  const Simulation result = simulate(call, *built_in().find("ring:paired"), cluster(1));
   const double link_bytes = 4.0 * call.count * 2 * 7 / 8;
   EXPECT_NEAR(result.busiest[0].bytes, link_bytes, 1);
   EXPECT_THAT(result.busiest[0].name, HasSubstr("nvswitch"));
@@ -100,7 +168,7 @@ TEST(Simulator, AStragglerDelaysTheFinishUnlessAllAreLate) {
 }
 
 TEST(Simulator, ASlowLinkBecomesTheBottleneckAndADeadOneIsAvoided) {
-  const Algorithm& ring = *built_in().find("ring");
+  const Algorithm& ring = *built_in().find("ring:paired");
   const Topology topology = cluster(4);
   const Call call{.count = 1 << 28};
   const LinkId link = topology.find_link("node1/nic2->leaf0.rail2");
@@ -138,7 +206,9 @@ TEST(Simulator, TheSelectorsChoiceIsNearTheBestOnClusters) {
         return simulate(call, algorithm, topology, {.exact_steps = 1e5}).time_us;
       };
       const double chosen_us = time_us(*decision.algorithm);
-      for (const char* other : {"ring", "double_tree", "hierarchical", "hierarchical:direct+double_tree"}) {
+      for (const char* other : {"ring", "ring:paired", "double_tree", "node_tree", "hierarchical",
+                                "hierarchical:direct+double_tree"}) {
+        if (!obstacle(*built_in().find(other), {call, layout}).empty()) continue;
         EXPECT_LT(chosen_us, 1.25 * time_us(*built_in().find(other)))
             << decision.algorithm->name << " against " << other << ", " << describe(call) << " on " << nodes
             << " " << preset;
