@@ -172,4 +172,6 @@ void Communicator::withdraw() const {
   comm.on_host() || comm.is_one_launch_set() ? abort() : comm.abort().withdraw(rank_);
 }
 
+void Communicator::leave() const { state().abort().note_departure(rank_, true); }
+
 }  // namespace lockstep

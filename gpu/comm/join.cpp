@@ -65,7 +65,6 @@ void require_same_settings(std::span<Joiner* const> joiners) {
   compare("compare_results", &Settings::compare_results);
   compare("independent_launches", &Settings::independent_launches);
   compare("sends", [](const Settings& it) { return name(it.sends); });
-  compare("max_blocks", &Settings::max_blocks);
   compare("uses_switch", &Settings::uses_switch);
   compare("outlives_processes", &Settings::outlives_processes);
   compare("transport", [](const Settings& it) { return it.transport.empty() ? "none" : it.transport; });
@@ -93,6 +92,7 @@ void join_for_process(Runtime& runtime, std::span<const Participant> all, std::s
   for (const auto& [rank, place] : local) {
     const auto& [joiner, index] = place;
     devices.push_back(joiner->devices[index]);
+    settings.max_blocks = least_bound(settings.max_blocks, joiner->settings.max_blocks);
     if (!joiner->settings.scratch.empty()) settings.scratch.push_back(joiner->settings.scratch[index]);
   }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 
+#include "comm/check_settings.h"
 #include "comm/comm_state.h"
 #include "vocabulary/agreement.h"
 
@@ -47,9 +48,11 @@ struct Child {
       if (parent.is_local(rank)) devices.push_back(parent.devices[rank]);
     }
     Settings settings = inherited(parent);
+    settings.max_blocks = 0;
     for (const Regrouper* own : regroupers) {
-      if (own->max_blocks && std::ranges::count(members, own->rank) > 0)
-        settings.max_blocks = *own->max_blocks;
+      if (std::ranges::count(members, own->rank) > 0)
+        settings.max_blocks =
+            least_bound(settings.max_blocks, own->max_blocks.value_or(parent.settings.max_blocks));
     }
     if (parent.settings.layout) settings.layout = parent.settings.layout->subset(members);
     comm = CommState::begin(parent.runtime, parent.group->job, id, holders, devices, settings);

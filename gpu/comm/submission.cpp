@@ -238,6 +238,10 @@ class Submitter {
       if (result != net::WaitResult::timed_out) continue;
       for (const Share& share : shares_) share.queue->time_out(share.queued, timeout_);
     }
+    // A job of one process has no thread to notice that these kernels need a rank that has left.
+    for (const Share& share : shares_) {
+      if (share.comm->abort().departures.any()) share.comm->abort().should_stop(true);
+    }
   }
 
   // Returns whether any operation still waits in a queue.

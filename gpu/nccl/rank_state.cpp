@@ -94,8 +94,8 @@ void RankState::stop() {
 // There is no telling whether a graph is running, so `stop` must assume it. Here the kernels find out.
 void RankState::leave() {
   stopped_ = true;
-  if (!captured_ || busy_ > 0 || !done_.has_passed()) return stop();
-  communicator.withdraw();
+  if (busy_ > 0 || !done_.has_passed()) return stop();
+  captured_ ? communicator.withdraw() : communicator.leave();
   if (real) real->abort();
 }
 

@@ -102,22 +102,29 @@ void check_switch_steps(std::span<const Plan> plans) {
     std::map<std::pair<std::int64_t, bool>, bool> is_switched;  // By channel, and whether this rank sends.
     for (std::int64_t lane = 0; lane < std::ssize(plan.lanes); ++lane) {
       for (LaneCursor cursor(plan.lanes[lane], plan.rank); !cursor.done(); cursor.advance()) {
-        const auto require = [&](bool holds, const char* fault) {
-          if (!holds) throw Refusal({plan.rank, lane, cursor.number(), "", fault});
+        const auto refuse_step = [&](std::string fault) {
+          throw Refusal({plan.rank, lane, cursor.number(), "", std::move(fault)});
         };
+        const UnrolledStep& step = cursor.step();
+        if (step.reduces_in_switch &&
+            std::ranges::count(step.destinations, Precision::wide, &Place::precision) > 0)
+          refuse_step("has a wide destination, but the switch rounds its sum to the element type");
         for (const bool sends : {false, true}) {
-          const UnrolledStep& step = cursor.step();
           const std::vector<Place>& places = sends ? step.destinations : step.sources;
           const bool switched = sends ? step.multicasts : step.reduces_in_switch;
-          require(
-              !switched || suit_switch(places, plan.ranks),
-              "goes through the switch, so it must name one narrow chunk or channel of every rank, in order");
+          if (switched && !suit_switch(places, plan.ranks)) {
+            refuse_step(
+                fmt::format("goes through the switch, so its {} must name one narrow chunk or channel of "
+                            "every rank, in order",
+                            sends ? "destinations" : "sources"));
+          }
           for (const Place& place : places) {
             if (place.space != Space::connection) continue;
-            require(is_switched.try_emplace({place.index, sends}, switched).first->second == switched,
-                    "uses a channel both through the switch and without it");
-            require(!switched || is_multicast.try_emplace(place.index, sends).first->second == sends,
-                    "uses one channel both to multicast and to reduce in the switch");
+            if (switched && is_multicast.try_emplace(place.index, sends).first->second != sends)
+              refuse_step(
+                  fmt::format("uses channel {} both to multicast and to reduce in the switch", place.index));
+            if (is_switched.try_emplace({place.index, sends}, switched).first->second != switched)
+              refuse_step(fmt::format("uses channel {} both through the switch and without it", place.index));
           }
         }
       }

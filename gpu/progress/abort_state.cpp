@@ -335,7 +335,7 @@ void AbortState::report_disconnect(int process, const std::string& why) {
   tell(process, Disconnect{why});
 }
 
-void AbortState::note_departure(int local_rank) {
+void AbortState::note_departure(int local_rank, bool is_state_kept) {
   const auto holds = [&](const std::vector<int>& set) { return std::ranges::binary_search(set, local_rank); };
   const RankTotals totals = departures.totals_of(
       local_rank, log_.calls(static_cast<int>(std::ranges::find_if(sets_, holds) - sets_.begin())));
@@ -343,7 +343,8 @@ void AbortState::note_departure(int local_rank) {
   bell.ring();
   const std::vector<int>& local = ranks_.local_ranks();
   if (ranks_.processes() == 1 && sets_.size() == 1) return;
-  if (std::ranges::all_of(local, [&](int rank) { return departures.has_left(rank); })) return;
+  if (!is_state_kept && std::ranges::all_of(local, [&](int rank) { return departures.has_left(rank); }))
+    return;
   const auto lock = job_.engine->lock_control();
   examine();
   if (ranks_.processes() > 1) membership().announce(topic_, net::encode(Notice(Goodbye{.ranks = {totals}})));

@@ -59,7 +59,8 @@ class AbortState final : public net::StopSource, Membership::Subscriber {
   void pin_flags(SharedMemory pinned);
   void explain_with(const void* key, Explanation explanation);  // An empty one takes it back.
 
-  void note_departure(int local_rank);
+  // The last rank of a process leaves the goodbye to the destructor, unless that may be long in coming.
+  void note_departure(int local_rank, bool is_state_kept = false);
   void set_successor(bool has_one) { has_successor_ = has_one; }  // It may go on without some others.
   void note_shrunk(std::uint64_t child) { shrunk_to_ = child; }  // All of the child's processes have made it.
 

@@ -5,8 +5,7 @@
 #include <map>
 
 #include "harness/backends/launched_job.h"
-#include "topology/blueprint.h"
-#include "topology/catalog.h"
+#include "timing/simulator.h"
 #include "vocabulary/fail.h"
 
 namespace lockstep::harness {
@@ -117,10 +116,7 @@ class LibrarySession final : public Session {
 
 bool offers_multicast(const Case& test_case) {
   if (test_case.settings.multicast || !test_case.topology) return test_case.settings.multicast.value_or(true);
-  const Topology& topology = *test_case.topology;
-  const GpuFacts* facts = gpu_in_product_name(topology.gpu().name);
-  return facts != nullptr && facts->architecture >= 90 && layout_of(test_case).nodes() == 1 &&
-         !devices_of_kind(topology.blueprint(), ComponentKind::nvswitch).empty();
+  return timing::offers_switch(*test_case.topology, layout_of(test_case));
 }
 
 }  // namespace

@@ -163,6 +163,7 @@ void Scheduler::start(Job& job) {
     return value_waits_.push_back(&job);
   if (kind != Kind::kernel) return finish(job);
   if (job.task.kernel->is_foreign) job.implied = ordering.implied_by_launch(job.clock, job.agent);
+  if (races.enabled) races.earlier_work(job.agent) = job.clock.chains();
   ++counters.launches;
   if (meter) meter->begin_launch(&job, job.task.device);
   job.reversed = random.one_in(2);
@@ -188,6 +189,7 @@ void Scheduler::finish(Job& job) {
   job.done = true;
   job.end_ns = now_ns;
   job.clock.join(job.learned);
+  if (races.enabled && job.task.kind == Task::Kind::kernel) job.clock.join(races.earlier_work(job.agent));
   if (job.agent.sequence != 0) job.clock.learn_chain(job.agent.chain, job.agent.sequence);
   job.clock.settle();
   if (job.grid_workspace != nullptr) release(*arena.find(job.grid_workspace));

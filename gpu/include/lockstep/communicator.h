@@ -212,6 +212,8 @@ class Communicator {
   // For a rank that may well be done: the abort comes only once this rank's work has to wait, or another's
   // needs it. On the host, and where all ranks launch together, it comes at once.
   void withdraw() const;
+  // Tells the others that this rank makes no more calls, as destroying it does, but frees nothing.
+  void leave() const;
 
   const std::shared_ptr<CommState>& handle() const;  // For the library's own use.
 

@@ -556,7 +556,7 @@ def group(arg0: Sequence[Rank], arg1: Callable[[], None], /) -> None: ...
 class Settings:
     """How to make a communicator. Every rank gives the same."""
 
-    def __init__(self, *, timeout: float = 300.0, reproducible: bool = False, wide_partials: bool = False, compare_results: bool = False, scratch_bytes: int = 0, transport: str = '', algorithms: AlgorithmCollection | None = None, layout: Layout | None = None) -> None:
+    def __init__(self, *, timeout: float = 300.0, reproducible: bool = False, wide_partials: bool = False, compare_results: bool = False, scratch_bytes: int = 0, transport: str = '', algorithms: AlgorithmCollection | None = None, layout: Layout | None = None, max_blocks: int = 0, uses_switch: bool = True) -> None:
         """`timeout` is in seconds."""
 
 def make_unique_id() -> bytes:

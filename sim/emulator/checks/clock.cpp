@@ -77,6 +77,12 @@ void Clock::forget_known_to(const Clock& other) {
   while (!chains_.empty() && chains_.back() == 0) chains_.pop_back();
 }
 
+Clock Clock::chains() const {
+  Clock only;
+  only.chains_ = chains_;
+  return only;
+}
+
 void Clock::settle() {
   forget_finished();
   if (by_idiom) by_idiom = by_idiom->beyond(*this);

@@ -53,6 +53,7 @@ class Clock {
   bool empty() const { return chains_.empty() && entries_.empty() && !by_idiom; }
   std::size_t size() const { return entries_.size(); }
   std::size_t bytes() const { return size() * sizeof(Entry); }
+  Clock chains() const;  // Only the operations that it knows whole.
   std::uint32_t chain(std::uint32_t index) const { return index < chains_.size() ? chains_[index] : 0; }
   bool knows(const Agent& agent) const { return chain(agent.chain) >= agent.sequence; }
   bool knows(const Agent& agent, std::uint32_t tick) const;  // Of all its threads.

@@ -101,6 +101,9 @@ void RaceDetector::freed(const Allocation& allocation) {
 void RaceDetector::forget(const Clock& known_to_all) {
   checks_ = kept_ = 0;
   for (Shadow& shadow : shadows_) kept_ += shadow.forget(known_to_all);
+  std::erase_if(earlier_work_, [&](const auto& it) {
+    return known_to_all.knows({it.first.first, it.first.second});
+  });
 }
 
 std::size_t RaceDetector::bytes() const {
@@ -113,6 +116,11 @@ bool RaceDetector::is_atomic_with(const Record& earlier, const Record& access, c
   return earlier.strong && access.strong &&
          in_scope(std::min(earlier.scope, access.scope), earlier.is_by(who.agent),
                   actor(earlier.actor).device == who.device);
+}
+
+void RaceDetector::pass_on_earlier_work(const Record& flag, const Accessor& reader) {
+  if (actor(flag.actor).rank >= 0 && actor(reader.actor).rank >= 0 && !is_known_to_block(flag, reader))
+    earlier_work(reader.agent).join(earlier_work(flag.agent()));
 }
 
 // Where a byte has too many of the access's kind, one of them gives way.
@@ -156,6 +164,7 @@ void RaceDetector::check_line(Accessor& who, const Record& access, const Place& 
         is_replaced =
             access.writes && ((place.is_updated && record->writes) || is_ordered(*record, access, who));
         record->is_overwritten = !record->writes;
+        if (!access.writes) pass_on_earlier_work(*record, who);
       } else {
         const bool is_known = is_known_to_block(*record, who);
         if (record->strong && !observed)

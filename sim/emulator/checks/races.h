@@ -58,6 +58,10 @@ class RaceDetector {
   void check_transfer(Accessor& who, const Allocation& allocation, const Touch& touch);  // May read poison.
   void make_unwritten(const Allocation& allocation);  // After a transfer has covered it.
 
+  // A collective is a barrier even if it has no fence, since a GPU fences between kernels. So a flag between
+  // two ranks passes what had finished before the one's kernel began to what follows the other's.
+  Clock& earlier_work(const Agent& launch) { return earlier_work_[{launch.chain, launch.sequence}]; }
+
   // Forgetting takes time for what is kept too, so it waits until as much has been spent on checks.
   bool is_crowded() const { return checks_ > std::max<std::size_t>(kept_ + pages_ / 8, 1024); }
   void forget(const Clock& known_to_all);
@@ -78,6 +82,7 @@ class RaceDetector {
   void fold_oldest_page();
   void check_line(Accessor& who, const Record& access, const Place& place, Line& line);
   bool is_atomic_with(const Record& earlier, const Record& access, const Accessor& who) const;
+  void pass_on_earlier_work(const Record& flag, const Accessor& reader);
   void add(Line& line, const Record& access, int fellows);
   void require_written(const Record& access, std::size_t size, const Place& place, const Line& line);
   void require_order(const Record& earlier, const Record& access, const Accessor& who, const Place& place);
@@ -88,6 +93,7 @@ class RaceDetector {
   std::deque<std::pair<std::uint32_t, std::size_t>> open_pages_;  // With their allocations, oldest first.
   std::map<Actor, std::uint32_t> numbers_;
   std::vector<const Actor*> actors_;
+  std::map<std::pair<std::uint32_t, std::uint32_t>, Clock> earlier_work_;  // By chain and sequence.
   std::size_t checks_ = 0, kept_ = 0;  // Lines, since the last time and by it.
   std::size_t pages_ = 0;
   std::uint32_t victim_ = 0;

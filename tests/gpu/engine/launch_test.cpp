@@ -47,6 +47,11 @@ TEST(Launches, KeepToMaxBlocksWhichAChildMayReplace) {
     }
   }
   ranks.on_threads([&](int rank) {
+    Communicator child = *ranks[rank].split(0, 0, rank == 0 ? 2 : 0);
+    run_checked(child, {.count = 400, .algorithm = "ring"});
+  });
+  EXPECT_EQ(blocks, 2) << "the least bound holds";
+  ranks.on_threads([&](int rank) {
     EXPECT_THAT(error_of([&] { run_checked(ranks[rank], {.count = 400, .algorithm = "ring:4"}); }),
                 HasSubstr("max_blocks is 3"));
   });

@@ -370,5 +370,30 @@ TEST(NcclCalls, RegisteredBuffersWork) {
   EXPECT_EQ(ncclMemFree(buffer), ncclUnhandledCudaError);
 }
 
+// The emulator would report a race between a rank's fill and its neighbour's copy.
+TEST(NcclCalls, ASmallCallIsABarrierThoughItHasNoFence) {
+  const Clique clique(3);
+  const auto tokens = clique.ramps(3), own = clique.ramps(1), copies = clique.ramps(1);
+  const auto exchange = [&](int rank) {
+    for (const int step : {1, 2}) {
+      ncclSend(tokens[rank].data(), 1, ncclInt, (rank + step) % 3, clique.comms[rank], clique.streams[rank]);
+      ncclRecv(tokens[rank].data() + step, 1, ncclInt, (rank + step) % 3, clique.comms[rank],
+               clique.streams[rank]);
+    }
+  };
+  for (int round = 0; round < 4; ++round) {
+    const auto barrier = [&] { must(round < 2 ? clique.add_up(tokens, 1) : clique.group(exchange)); };
+    clique.each(
+        [&](int rank) { must(cudaMemsetAsync(own[rank].data(), round, sizeof(int), clique.streams[rank])); });
+    barrier();
+    clique.each([&](int rank) {
+      must(cudaMemcpyAsync(copies[rank].data(), own[(rank + 1) % 3].data(), sizeof(int), cudaMemcpyDefault,
+                           clique.streams[rank]));
+    });
+    barrier();
+  }
+  EXPECT_EQ(clique.read(copies), PerRank(3, {0x03030303}));
+}
+
 }  // namespace
 }  // namespace lockstep::test

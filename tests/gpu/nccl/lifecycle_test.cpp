@@ -2,7 +2,6 @@
 #include <future>
 
 #include "gpu/nccl/clique.h"
-#include "lockstep/work_counts.h"
 #include "support/system.h"
 
 namespace lockstep::test {
@@ -109,25 +108,33 @@ TEST(NcclLifecycle, BadSetUpIsNamed) {
   EXPECT_EQ(comm, nullptr);
 }
 
-TEST(NcclLifecycle, MaxCtasBoundsTheBlocksOfACall) {
+TEST(NcclLifecycle, OneRanksMaxCtasBoundsTheBlocksOfAll) {
   constexpr int count = 1 << 16;
   const auto blocks_with = [](int most) {
     const ncclUniqueId id = new_id();
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-    config.maxCTAs = most;
     Comms comms(2);
     ncclGroupStart();
     for (const int rank : {0, 1}) {
       must(cudaSetDevice(rank));
+      config.maxCTAs = rank == 1 ? most : NCCL_CONFIG_UNDEF_INT;
       must(ncclCommInitRankConfig(&comms[rank], 2, id, rank, &config));
     }
     must(ncclGroupEnd());
     const Clique clique(comms);
     const auto data = clique.ramps(count);
-    const auto add_up = [&] { must(clique.add_up(data, count)); };
-    add_up();
-    clique.read(data);
-    return emulator::count_work(add_up, [&] { clique.read(data); }).blocks;
+    cudaGraph_t graphs[2] = {};
+    for (cudaStream_t stream : clique.streams)
+      must(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
+    must(clique.add_up(data, count));
+    for (const int rank : {0, 1}) must(cudaStreamEndCapture(clique.streams[rank], &graphs[rank]));
+    cudaGraphNode_t node = nullptr;
+    std::size_t nodes = 1;
+    must(cudaGraphGetNodes(graphs[0], &node, &nodes));
+    cudaKernelNodeParams kernel{};
+    must(cudaGraphKernelNodeGetParams(node, &kernel));
+    for (cudaGraph_t graph : graphs) must(cudaGraphDestroy(graph));
+    return kernel.gridDim.x;
   };
   EXPECT_GT(blocks_with(NCCL_CONFIG_UNDEF_INT), 2);
   EXPECT_EQ(blocks_with(2), 2);
@@ -255,6 +262,22 @@ TEST(NcclLifecycle, ARankThatIsDoneAbortsWithoutHarmToOthers) {
   must(ncclCommAbort(std::exchange(clique.comms[0], nullptr)));
   EXPECT_EQ(data[2].read(clique.streams[2]), Ints{300});
   EXPECT_EQ(async_state(clique.comms[2]), ncclSuccess);
+}
+
+TEST(NcclLifecycle, ACallThatNeedsARankThatHasLeftEndsAtOnce) {
+  for (const auto leave : {ncclCommDestroy, ncclCommAbort}) {
+    for (const bool receives : {false, true}) {
+      Clique clique(2);
+      const auto data = clique.ramps(1);
+      must(leave(std::exchange(clique.comms[0], nullptr)));
+      int* const own = data[1].data();
+      receives ? ncclRecv(own, 1, ncclInt, 0, clique.comms[1], clique.streams[1])
+               : ncclAllReduce(own, own, 1, ncclInt, ncclSum, clique.comms[1], clique.streams[1]);
+      must(cudaStreamSynchronize(clique.streams[1]));
+      expect_failure(async_state(clique.comms[1]), ncclRemoteError, "rank 0 destroyed");
+      must(ncclCommAbort(std::exchange(clique.comms[1], nullptr)));
+    }
+  }
 }
 
 TEST(NcclLifecycle, AfterACaptureAnAbortEndsOnlyWhatNeedsTheRank) {

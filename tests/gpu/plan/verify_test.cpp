@@ -71,7 +71,12 @@ TEST(Verify, HoldsStepsThroughTheSwitchToWhatItCanDo) {
                         lane.multicast(input(0), to(0));
                         lane.copy(input(0), {to(rank)});
                       })),
-              HasSubstr("both through the switch and without it"));
+              HasSubstr("channel 0 both through the switch and without it"));
+  const Plans adds_into_wide = plans_of(3, [](PlanBuilder& plan, LaneBuilder lane, int rank) {
+    plan.allocate_scratch(1, wide);
+    lane.switch_finish(input(rank), {scratch(0, wide)});
+  });
+  EXPECT_THAT(refused({reduce_scatter}, adds_into_wide), HasSubstr("has a wide destination"));
 
   const Plans each_adds_all =
       plans_of(3, [](PlanBuilder&, LaneBuilder lane, int) { lane.switch_finish(input(0), {output(0)}); });

@@ -31,7 +31,7 @@ TEST(DevicesCommand, SaysWhyABackendIsUnavailable) {
 TEST(AlgorithmsCommand, ListsPlansAndNativeKernels) {
   int all_reduces = 0;
   for (const JsonField& algorithm : lockstep_json({"algorithms"})["algorithms"].list()) {
-    EXPECT_EQ(algorithm["kind"].string(), algorithm["name"].string().ends_with("_shot") ? "native" : "plan");
+    EXPECT_EQ(algorithm["kind"].string(), algorithm["name"].string() == "two_shot" ? "native" : "plan");
     for (const JsonField& collective : algorithm["collectives"].list())
       all_reduces += collective.string() == "all_reduce" ? 1 : 0;
   }
