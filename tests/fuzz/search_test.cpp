@@ -58,7 +58,7 @@ TEST(Generator, DrawsValidCasesWithEveryFeature) {
       collect(field[key]);
     }
   };
-  for (int number = 0; number < 600; ++number) {
+  for (int number = 0; number < 1200; ++number) {
     const Program program = draw_program(emulated, {.families = {"calls"}}, number);
     ASSERT_EQ(case_to_json(case_of(program)).line(), program.text);
     collect(JsonField::parse(program.text, "program"));

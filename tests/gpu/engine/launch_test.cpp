@@ -60,7 +60,7 @@ TEST(Launches, KeepToMaxBlocksWhichAChildMayReplace) {
 TEST(Launches, ASmallMessageBetweenLaunchSetsTakesOneHopAndNoFence) {
   if (const std::string why = why_unavailable(Backend::ptx); !why.empty()) GTEST_SKIP() << why;
   const emulator::Machine machine({.devices = 2, .gpu = "h100"});
-  Ranks ranks(Backend::ptx, 2, 2, {.scratch_bytes = 4 << 20, .independent_launches = true});
+  Ranks ranks(Backend::ptx, 2, 2, {.independent_launches = true});
   for (const auto& [count, fences] : {std::pair(16384, 0), std::pair(16385, 1)}) {
     const auto values = ranks.holding<int>({Ints(count, 7), Ints(count, 0)});
     const auto pass = [&] {

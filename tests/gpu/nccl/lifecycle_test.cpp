@@ -128,11 +128,18 @@ TEST(NcclLifecycle, OneRanksMaxCtasBoundsTheBlocksOfAll) {
       must(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));
     must(clique.add_up(data, count));
     for (const int rank : {0, 1}) must(cudaStreamEndCapture(clique.streams[rank], &graphs[rank]));
-    cudaGraphNode_t node = nullptr;
-    std::size_t nodes = 1;
-    must(cudaGraphGetNodes(graphs[0], &node, &nodes));
+    std::size_t size = 0;
+    must(cudaGraphGetNodes(graphs[0], nullptr, &size));
+    std::vector<cudaGraphNode_t> nodes(size);
+    must(cudaGraphGetNodes(graphs[0], nodes.data(), &size));
+    std::erase_if(nodes, [](cudaGraphNode_t node) {
+      cudaGraphNodeType type{};
+      must(cudaGraphNodeGetType(node, &type));
+      return type != cudaGraphNodeTypeKernel;
+    });
+    EXPECT_EQ(nodes.size(), 1);
     cudaKernelNodeParams kernel{};
-    must(cudaGraphKernelNodeGetParams(node, &kernel));
+    must(cudaGraphKernelNodeGetParams(nodes.at(0), &kernel));
     for (cudaGraph_t graph : graphs) must(cudaGraphDestroy(graph));
     return kernel.gridDim.x;
   };
@@ -271,10 +278,12 @@ TEST(NcclLifecycle, ACallThatNeedsARankThatHasLeftEndsAtOnce) {
       const auto data = clique.ramps(1);
       must(leave(std::exchange(clique.comms[0], nullptr)));
       int* const own = data[1].data();
-      receives ? ncclRecv(own, 1, ncclInt, 0, clique.comms[1], clique.streams[1])
-               : ncclAllReduce(own, own, 1, ncclInt, ncclSum, clique.comms[1], clique.streams[1]);
+      const ncclResult_t result =
+          receives ? ncclRecv(own, 1, ncclInt, 0, clique.comms[1], clique.streams[1])
+                   : ncclAllReduce(own, own, 1, ncclInt, ncclSum, clique.comms[1], clique.streams[1]);
       must(cudaStreamSynchronize(clique.streams[1]));
-      expect_failure(async_state(clique.comms[1]), ncclRemoteError, "rank 0 destroyed");
+      expect_failure(result != ncclSuccess ? result : async_state(clique.comms[1]), ncclRemoteError,
+                     "rank 0 destroyed");
       must(ncclCommAbort(std::exchange(clique.comms[1], nullptr)));
     }
   }
