@@ -124,9 +124,9 @@ MachineVariables MachineVariables::read(const CommContext& comm) {
   }
   if (!algorithms.selects_by_cost()) return variables;
   variables.profile = environment.parsed("LOCKSTEP_PROFILE", [&](std::string_view path) {
-    Profile profile = Profile::read(std::string(path));
-    for (const ProfileEntry& entry : profile.entries) algorithms.find(entry.algorithm);
-    return profile;
+    Profile tuned = Profile::read(std::string(path));
+    for (const ProfileEntry& entry : tuned.entries) algorithms.find(entry.algorithm);
+    return tuned;
   });
   return variables;
 }

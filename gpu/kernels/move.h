@@ -290,10 +290,9 @@ inline constexpr bool is_usual_type =
 
 template <class Element, int fan>
 LOCKSTEP_DEVICE Pack sum_of(const Pack* terms, bool finishes, const Reduction& reduction) {
-  const Wide<Element> total = combine_subtree < Element, 0,
-                      fan == 3 ? 4 : fan > (fan, {.combine = Combine::add}, [&](int i) {
-                                       return Element::widen(terms[i]);
-                                     });
+  constexpr int leaves = fan + (fan == 3 ? 1 : 0);  // A power of two.
+  const Wide<Element> total = combine_subtree<Element, 0, leaves>(
+      fan, {.combine = Combine::add}, [&](int i) { return Element::widen(terms[i]); });
   return Element::narrow(finishes ? finish(total, reduction) : total);
 }
 

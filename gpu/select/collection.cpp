@@ -91,7 +91,8 @@ SharedAlgorithm AlgorithmCollection::find(std::string_view name) const {
   if (!family) {
     std::vector<std::string> names;
     for (const SharedAlgorithm& algorithm : algorithms()) names.push_back(algorithm->name);
-    refuse("unknown algorithm {}; use one of {}", quote(name), join(names));
+    refuse("unknown algorithm {}; use one of {}, which may end in /packets or /simple", quote(name),
+           join(names));
   }
   if (!family->with_parameters) refuse("algorithm {}: {} takes no parameters", quote(name), family->name);
   const std::string_view parameters = trim(name.substr(colon + 1));
