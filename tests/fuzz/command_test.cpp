@@ -70,7 +70,7 @@ TEST(FuzzCommand, RefusesBadInput) {
 }
 
 // One test, since they share a build.
-TEST(Mutants, AreCaughtShrunkReplayedAndKeptAtCtrlC) {
+TEST(Thorough, MutantsAreCaughtShrunkReplayedAndKeptAtCtrlC) {
   const JsonField result = fuzz_json({"--mutant", "signed-compare,relaxed-wait"});
   const std::vector<JsonField> mutants = result["mutants"].list();
   ASSERT_EQ(mutants.size(), 2);

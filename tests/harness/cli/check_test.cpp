@@ -29,7 +29,7 @@ TEST(CheckCommand, CoversEveryCollectiveAndBackendByDefault) {
     EXPECT_GT(row["passed"].number(), 10 * row["skipped"].number());
 }
 
-TEST(CheckCommand, AllItsCasesPassAsPtx) {
+TEST(Thorough, AllOfChecksCasesPassAsPtx) {
   if (const std::string why = why_unavailable(Backend::ptx); !why.empty()) GTEST_SKIP() << why;
   EXPECT_GE(lockstep_json({"check", "--backend", "ptx"})["cases"].number(), 2000);
 }
@@ -40,7 +40,7 @@ TEST(CheckCommand, PassesOnEveryAlgorithm) {
             1000);
 }
 
-TEST(CheckCommand, PassesWherePeerLinksAreMissing) {
+TEST(Thorough, CheckPassesWherePeerLinksAreMissing) {
   for (const Words& topology : {Words{"dgx-1"}, Words{"pcie-8"}, Words{"dgx-a100", "--nodes", "2"}}) {
     Words flags = {"--type",    "f16", "--op", "sum", "--collective", "allreduce,alltoall,reduce_scatter_v",
                    "--topology"};
