@@ -93,7 +93,7 @@ TEST(Prices, EightH100sTakePacketsForSmallCallsAndTheSwitchForLargeOnes) {
   }
 }
 
-TEST(Prices, LargeCallsKeepUpWithTheModelOfNccl) {
+TEST(Prices, OnNcclsPathLargeCallsKeepUpWithItsModel) {
   using enum Collective;
   for (const auto& [preset, nodes] : {std::pair{"dgx-h100", 1},
                                       {"dgx-h100", 8},
@@ -104,7 +104,7 @@ TEST(Prices, LargeCallsKeepUpWithTheModelOfNccl) {
                                       {"pcie-8", 2}}) {
     for (const Collective collective : {all_reduce, all_gather, reduce_scatter, all_to_all}) {
       const Call call{.collective = collective};
-      const Prediction ours = predicted(preset, nodes, {.call = call}, 512 << 20);
+      const Prediction ours = predicted(preset, nodes, {.call = call, .has_gpu_direct = true}, 512 << 20);
       EXPECT_LT(ours.time_us,
                 1.15 * predicted(preset, nodes, {.library = Library::nccl, .call = call}, 512 << 20).time_us)
           << name(collective) << " by " << ours.algorithm << " on " << nodes << " " << preset;
