@@ -88,11 +88,12 @@ TEST(NcclModel, ANamedProtocolStaysWhereItIsSlow) {
   EXPECT_EQ(Predictor(model, scenario).predict(1 << 20).algorithm, "ring/ll");
 }
 
-TEST(NcclModel, IsMatchedByOurLargeAllToAll) {
+TEST(NcclModel, IsMatchedByOurLargeAllToAllOnItsPath) {
   constexpr std::uint64_t bytes = 512 << 20;
   for (const auto& [preset, nodes] : {std::pair{"dgx-h100", 64}, {"dgx-a100", 8}, {"dgx-1", 1}}) {
-    Predictor own(Model::uncalibrated(Topology::preset(preset)),
-                  {Library::lockstep, {nodes, 8}, {all_to_all}});
+    Predictor own(
+        Model::uncalibrated(Topology::preset(preset)),
+        {.library = Library::lockstep, .job = {nodes, 8}, .call = {all_to_all}, .has_gpu_direct = true});
     EXPECT_LT(own.predict(bytes).time_us, 1.15 * time_us(preset, {nodes, 8}, all_to_all, bytes)) << preset;
   }
 }
