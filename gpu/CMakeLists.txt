@@ -13,7 +13,11 @@ lockstep_layer(trace USES lockstep_files PRIVATE spdlog::spdlog)
 lockstep_layer(topology WITH topology/readers USES lockstep_files PRIVATE pugixml::pugixml ${CMAKE_DL_LIBS} COLD)
 lockstep_layer(plan WITH plan/formats USES lockstep_topology PRIVATE pugixml::pugixml)
 lockstep_layer(kernels USES lockstep_headers lockstep_vocabulary_headers)
-lockstep_layer(net WITH bootstrap transport USES lockstep_files cereal::cereal
+find_path(UCX_INCLUDE ucp/api/ucp.h)
+if(UCX_INCLUDE)
+  set(ucx_folder transport/ucx)
+endif()
+lockstep_layer(net WITH bootstrap transport ${ucx_folder} USES lockstep_files cereal::cereal
   PRIVATE ${SODIUM_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
 lockstep_layer(net/process NAME process_net USES lockstep_net)
 lockstep_layer(device USES lockstep_net lockstep_kernels PRIVATE ${CMAKE_DL_LIBS})
@@ -69,7 +73,6 @@ add_library(lockstep_internal INTERFACE)
 target_link_libraries(lockstep_internal INTERFACE lockstep lockstep_lower_layers)
 target_link_options(lockstep_internal INTERFACE LINKER:--no-as-needed)  # The copy may be the library's only user.
 
-find_path(UCX_INCLUDE ucp/api/ucp.h)
 if(UCX_INCLUDE)
   target_compile_definitions(lockstep_net PRIVATE LOCKSTEP_UCX)
   target_include_directories(lockstep_net SYSTEM PRIVATE ${UCX_INCLUDE})

@@ -35,6 +35,7 @@ void draw_way_of_joining(Draw& draw, const Scope& scope, Case& drawn) {
       draw.one_in(5))
     job.api = draw.one_in(3) ? CaseJob::Api::nccl_non_blocking : CaseJob::Api::nccl;
   job.rdma = emulator::has_rdma() && draw.one_in(3);
+  job.gpu_direct = job.rdma && !draw.one_in(3);
   if (draw.one_in(6))
     job.transport = job.rdma ? "ucx" : job.machines() == 1 && draw.one_in(2) ? "shm" : "tcp";
   job.are_gpus_linked = !draw.one_in(6);
@@ -73,7 +74,9 @@ void draw_regroups(Draw& draw, Case& drawn) {
 void draw_ways_of_calling(Draw& draw, Case& drawn) {
   const bool is_nccl = drawn.job->api != CaseJob::Api::lockstep;
   const int tagged_odds = is_nccl ? 0 : draw.pick({0, 1, 2}),
-            registered_odds = is_nccl ? 0 : draw.pick({0, 0, 0, 1, 2});
+            registered_odds = is_nccl                 ? 0
+                              : drawn.job->gpu_direct ? draw.pick({0, 1, 2})
+                                                      : draw.pick({0, 0, 0, 1, 2});
   for (CaseCall& step : drawn.calls) {
     step.is_tagged = step.point_to_point && step.graph_replays == 0 && draw.one_in(tagged_odds);
     step.is_registered = harness::can_be_registered(step) && draw.one_in(registered_odds);

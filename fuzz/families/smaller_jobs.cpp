@@ -61,6 +61,7 @@ std::vector<Case> with_a_simpler_job(const Case& whole) {
   edited().api = CaseJob::Api::lockstep;
   edited().join = CaseJob::Joining::id;
   edited().transport.clear();
+  edited().gpu_direct = false;
   edited().rdma = false;
   edited().are_gpus_linked = true;
   edited().independent_launches = false;

@@ -162,8 +162,9 @@ Algorithm hierarchical() {
   Algorithm algorithm = hierarchical_with(
       {std::make_shared<const Algorithm>(ring()), std::make_shared<const Algorithm>(halving_doubling())});
   algorithm.with_parameters = from_names;
-  algorithm.variants = {"direct+recursive_doubling", "direct+tree:8", "direct+halving_doubling",
-                        "direct+double_tree",        "direct+bruck",  "direct+ring"};
+  algorithm.variants = {"direct+recursive_doubling",  "direct+tree:8", "direct+halving_doubling",
+                        "direct+double_tree",         "direct+bruck",  "direct+ring",
+                        "binomial+recursive_doubling"};
   return algorithm;
 }
 

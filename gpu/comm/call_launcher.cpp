@@ -99,7 +99,11 @@ Request CallLauncher::request_for(const Call& call) const {
           engine_.access(sees_all),
           sees_all ? Placement::out_of_place : Placement::any,
           comm_.on_host(),
-          engine_.has_switch()};
+          engine_.has_switch(),
+          Protocol::simple,
+          !comm_.on_host() || !comm_.routes.uses_network ? 0
+          : comm_.layout.nodes() > 1                     ? comm_.layout.largest_node_size()
+                                                         : 1};
 }
 
 HostTask* CallLauncher::launch_collective(std::span<Operation* const> by_rank, bool may_wait) {
@@ -116,9 +120,11 @@ HostTask* CallLauncher::launch_collective(std::span<Operation* const> by_rank, b
   const Placement placement =
       !sees_all && call.algorithm.empty() ? Placement::any : common_placement(by_rank);
   const std::optional<RegisteredCall> registered = comm_.regions.find(by_rank);
-  const Request request{call,      comm_.layout,    registered ? PeerAccess::buffers : access_for(by_rank),
-                        placement, comm_.on_host(), engine_.has_switch()};
-  const Prepared& prepared = planner_.prepare(request);
+  const bool is_mapped = registered && !comm_.routes.uses_network;
+  Request request = request_for(call);
+  request.access = is_mapped ? PeerAccess::buffers : access_for(by_rank);
+  request.placement = placement;
+  const Prepared& prepared = planner_.prepare(request, registered && !is_mapped);
   const Type type = working_type(call);
   const std::size_t count = largest_block(call) * size_of(call.type) / size_of(type);
   const LaunchShape shape{

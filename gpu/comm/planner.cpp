@@ -62,11 +62,13 @@ Type working_type(const Call& call) { return reduces(call.collective) ? call.typ
 Planner::Planner(Engine& engine, AlgorithmCollection algorithms)
     : engine_(engine), algorithms_(std::move(algorithms)) {}
 
-const Planner::Lowered& Planner::lowered(const Algorithm& algorithm, const Request& request) {
+const Planner::Lowered& Planner::lowered(const Algorithm& algorithm, const Request& request,
+                                         bool is_in_network) {
   const Call& call = request.call;
   const Placement placement = algorithm.proved ? Placement::any : request.placement;
   const CallKey key(call.collective, call.type, call.op, call.root, call.shift, call.reproducible,
-                    call.wide_partials, call.wraps_average, request.access, placement, algorithm.name, 0, {});
+                    call.wide_partials, call.wraps_average, request.access, placement, algorithm.name, 0, {},
+                    is_in_network);
   if (const auto known = lowered_.find(key); known != lowered_.end()) return known->second;
 
   // Only a proof, widening, or access to other ranks' memory needs all plans at once.
@@ -97,6 +99,9 @@ const Planner::Lowered& Planner::lowered(const Algorithm& algorithm, const Reque
   target.adds_in_switch = target.multicasts && suits_switch_sum(call);
   target.wide_ratio = wide_ratio(call);
   target.extent_per_block = has_counts(call.collective);
+  if (is_in_network && (algorithm.proved || placement == Placement::any))
+    target.carriage = Carriage::in_buffers;
+  target.reduces = reduces(call.collective);
   const auto plan_of = [&](int rank) {
     return needs_all ? plans[rank] : make_plan(algorithm, request, rank);
   };
@@ -115,7 +120,7 @@ std::string Planner::try_algorithm(const Algorithm& algorithm, const Request& re
     return "";
   }
   if (!is_native || !algorithm.proved) {
-    const Lowered& plan = lowered(algorithm, request);
+    const Lowered& plan = lowered(algorithm, request, prepared.is_in_network);
     prepared.code = plan.code;
     prepared.exact = prepared.exact && !plan.code.program->adds_in_switch;
     if (plan.verdict) {
@@ -145,13 +150,13 @@ Decision Planner::decide(const Request& request, Prepared& prepared, bool compar
   return ask(request);
 }
 
-const Prepared& Planner::prepare(const Request& request) {
+const Prepared& Planner::prepare(const Request& request, bool is_in_network) {
   const Call& call = request.call;
   const auto key = std::tie(call.collective, call.type, call.op, call.root, call.shift, call.reproducible,
                             call.wide_partials, call.wraps_average, request.access, request.placement,
-                            call.algorithm, call.count, call.counts);
+                            call.algorithm, call.count, call.counts, is_in_network);
   if (const auto known = prepared_.find(key); known != prepared_.end()) return known->second;
-  Prepared prepared;
+  Prepared prepared{.is_in_network = is_in_network};
   prepared.decision = decide(request, prepared, false);
   Call chosen = call;
   chosen.algorithm = prepared.decision.algorithm->name;

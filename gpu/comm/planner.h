@@ -14,6 +14,7 @@ struct Prepared {
   Code code;
   bool exact;
   SharedDescriptor descriptor;
+  bool is_in_network = false;
 };
 
 struct Message {
@@ -26,8 +27,8 @@ class Planner {
  public:
   Planner(Engine& engine, AlgorithmCollection algorithms);
 
-  // The result lasts until the next call.
-  const Prepared& prepare(const Request& request);
+  // The result lasts until the next call. `is_in_network`: the network reaches all ranks' buffers.
+  const Prepared& prepare(const Request& request, bool is_in_network = false);
   Decision compare(const Request& request);
 
   // Message i goes from block i of its sender's input to block i of its receiver's output.
@@ -39,10 +40,10 @@ class Planner {
     std::optional<Verdict> verdict;  // If the algorithm was not known to be right.
   };
   using CallKey = std::tuple<Collective, Type, Op, int, int, bool, bool, bool, PeerAccess, Placement,
-                             std::string, std::size_t, std::vector<std::size_t>>;
+                             std::string, std::size_t, std::vector<std::size_t>, bool>;
 
   Decision decide(const Request& request, Prepared& prepared, bool compares);
-  const Lowered& lowered(const Algorithm& algorithm, const Request& request);
+  const Lowered& lowered(const Algorithm& algorithm, const Request& request, bool is_in_network);
   std::string try_algorithm(const Algorithm& algorithm, const Request& request, Prepared& prepared);
 
   Engine& engine_;

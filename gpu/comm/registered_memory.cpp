@@ -32,7 +32,8 @@ struct RegionHandle {
   std::size_t bytes = 0;
   std::string ticket;
   bool is_borrowed = false;
-  LOCKSTEP_FIELDS(bytes, ticket, is_borrowed)
+  std::optional<MemoryKey> key;
+  LOCKSTEP_FIELDS(bytes, ticket, is_borrowed, key)
 };
 
 void map_region(const CommState& comm, RegisteredRegion& region, std::span<const std::string> tickets) {
@@ -53,6 +54,31 @@ void map_region(const CommState& comm, RegisteredRegion& region, std::span<const
   }
 }
 
+// Only memory of cuMemAlloc is sure to suit a NIC.
+std::optional<MemoryKey> give_to_network(const CommContext& comm, RegisteredRegion& region, int rank) {
+  const Gpu& gpu = *comm.devices[rank].gpu();
+  const Gpu::Current current(gpu);
+  const PointerInfo info = gpu.inspect(region.own.at(rank).data());
+  if (!info.reaches_peers || info.device != gpu.index()) return std::nullopt;
+  return region.in_network.emplace_back(comm, rank, region.own.at(rank), SharedMemory::Where::device).key();
+}
+
+void address_in_network(const CommContext& comm, RegisteredRegion& region,
+                        std::span<const std::optional<MemoryKey>> keys) {
+  if (const auto unfit = std::ranges::find(keys, std::optional<MemoryKey>()); unfit != keys.end())
+    return log_at(
+        LogLevel::info,
+        "the network can't take rank {}'s registered memory {}, so calls treat it as ordinary memory",
+        unfit - keys.begin(), region.number);
+  std::vector<std::byte*> starts;
+  for (int rank = 0; const std::optional<MemoryKey>& key : keys) {
+    starts.push_back(comm.is_local(rank) ? region.own.at(rank).data()
+                                         : NetworkMemory::Place{key.value_or(0)}.address());
+    ++rank;
+  }
+  for (const int viewer : comm.local_ranks()) region.starts[comm.devices[viewer].index()] = starts;
+}
+
 std::shared_ptr<std::byte> register_memory(const Communicator& rank, std::size_t bytes,
                                            const std::byte* own) {
   if (bytes == 0) refuse("rank {}: bytes is 0; registered memory needs 1 or more", rank.rank());
@@ -64,6 +90,12 @@ std::shared_ptr<std::byte> register_memory(const Communicator& rank, std::size_t
 }
 
 }  // namespace
+
+// Calls that are under way still need the network to reach it.
+RegisteredRegion::~RegisteredRegion() {
+  for (const NetworkMemory& memory : in_network)
+    memory.gpu().quietly([&] { memory.gpu().api.synchronize_context(); });
+}
 
 std::string RegisteredCall::describe() const {
   if (!offered.empty()) return " in registered buffers";
@@ -87,16 +119,20 @@ std::vector<Operation> RegisteredCall::operations_seen_by(const Operation& own) 
 }
 
 void RegisteredRegions::add(CommState& comm, std::span<Registration* const> local) {
-  const auto region = std::make_shared<RegisteredRegion>(RegisteredRegion{++allocations_, local[0]->bytes});
+  const auto region = std::make_shared<RegisteredRegion>();
+  region->number = ++allocations_;
+  region->bytes = local[0]->bytes;
   const bool can_map =
       !comm.is_one_launch_set() && comm.queue_of(local[0]->rank).engine().uses_mapped_buffers();
   std::vector<Claim> sizes(comm.ranks());
   std::vector<std::string> tickets(comm.ranks());
+  std::vector<std::optional<MemoryKey>> keys(comm.ranks());
   const auto allocate_own = [&] {
     std::map<int, RegionHandle> handles;
     for (const Registration* wish : local) {
       const SharedMemory& memory = region->own[wish->rank] = memory_for(*wish, comm);
       handles[wish->rank] = {wish->bytes, can_map ? memory.ticket() : "", wish->own != nullptr};
+      if (comm.routes.is_direct()) handles[wish->rank].key = give_to_network(comm, *region, wish->rank);
     }
     return handles;
   };
@@ -106,11 +142,13 @@ void RegisteredRegions::add(CommState& comm, std::span<Registration* const> loca
       if (!handle.is_borrowed) sizes[rank] = {rank, std::to_string(handle.bytes)};
       region->bytes = std::min(region->bytes, handle.bytes);
       tickets[rank] = handle.ticket;
+      keys[rank] = handle.key;
     }
   }
   std::erase_if(sizes, [](const Claim& it) { return it.value.empty(); });
   if (!sizes.empty()) require_agreement("the size of registered memory", sizes);
   if (can_map) comm.group->all_or_none([&] { map_region(comm, *region, tickets); }, "registered memory");
+  if (comm.routes.is_direct()) address_in_network(comm, *region, keys);
   for (Registration* wish : local) wish->memory = {region, region->own[wish->rank].data()};
   const std::lock_guard lock(mutex_);
   std::erase_if(regions_, [](const auto& it) { return it.expired(); });

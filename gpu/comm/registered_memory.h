@@ -1,7 +1,9 @@
-// Registered memory: allocated or named by all ranks together, and mapped by the other processes that can.
+// Registered memory: allocated or named by all ranks together, and mapped by the other processes, or given to
+// a network that takes GPU memory.
 #pragma once
 
 #include <atomic>
+#include <list>
 #include <map>
 #include <optional>
 #include <span>
@@ -9,17 +11,22 @@
 
 #include "comm/buffer_offers.h"
 #include "device/shareable.h"
+#include "engine/network_memory.h"
 #include "engine/operation.h"
 #include "net/this_process.h"
 
 namespace lockstep {
 
 struct RegisteredRegion {
+  ~RegisteredRegion();
+
   int number;
   std::size_t bytes;
   std::map<int, SharedMemory> own;  // By rank.
   std::vector<SharedMemory> mapped;
-  std::map<int, std::vector<std::byte*>> starts;  // By local device and rank. Empty if nothing is mapped.
+  std::map<int, std::vector<std::byte*>>
+      starts;  // By local device and rank. Empty if calls gain nothing by it.
+  std::list<NetworkMemory> in_network;
 };
 
 // A call whose buffers are in registered memory, and so at the same places on every rank; or were offered by

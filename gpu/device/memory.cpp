@@ -24,6 +24,7 @@ struct Export {
 struct Exports {
   net::Mutex mutex;
   std::map<const void*, Export> by_address;
+  std::vector<std::pair<std::shared_ptr<void>, std::weak_ptr<const void>>> held;
 };
 
 Exports& exports() { return net::process_local<Exports>(); }
@@ -113,10 +114,20 @@ bool free_once_closed(const Device& device, void* allocation) {
   return true;
 }
 
+void free_once_unheld(std::shared_ptr<void> memory, std::weak_ptr<const void> holder) {
+  const std::lock_guard lock(exports().mutex);
+  exports().held.emplace_back(std::move(memory), std::move(holder));
+}
+
 // Freeing waits for the GPU, so it is done without the lock.
 void free_closed_exports() {
+  std::vector<std::shared_ptr<void>> unheld;
   std::vector<std::pair<const void*, Export>> closed;
   std::unique_lock lock(exports().mutex);
+  for (auto& [memory, holder] : exports().held) {
+    if (holder.expired()) unheld.push_back(std::move(memory));
+  }
+  std::erase_if(exports().held, [](const auto& entry) { return !entry.first; });
   std::erase_if(exports().by_address, [&](const auto& entry) {
     const auto& [lease, freed_on] = entry.second;
     if ((!freed_on && lease.use_count() > 1) || lease->is_open_elsewhere()) return false;

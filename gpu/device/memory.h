@@ -17,4 +17,7 @@ class PinnedMemory : public DeviceResource {
 // The file that peers keep open while they have the allocation open. Meanwhile it is not freed.
 std::shared_ptr<const net::SharedFile> lease_on(const void* allocation);
 
+// Keeps `memory` until `holder` has expired and free_closed_exports is next called.
+void free_once_unheld(std::shared_ptr<void> memory, std::weak_ptr<const void> holder);
+
 }  // namespace lockstep

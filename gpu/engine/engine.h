@@ -15,6 +15,8 @@
 
 namespace lockstep {
 
+class Windows;
+
 // The host's counterpart of a NativeKernel. It follows an algorithm's plan for one call and one rank.
 class HostKernel {
  public:
@@ -96,6 +98,7 @@ class Engine {
   virtual std::shared_ptr<void> drain() noexcept { return nullptr; }
 
   const std::vector<int>& ranks() const { return comm.group->launch_sets[launch_set_]; }
+  virtual const Windows& windows() const = 0;
   virtual Target target() const = 0;
   virtual PeerAccess access(bool buffers_reach_peers) const = 0;
   virtual bool has_switch() const { return false; }

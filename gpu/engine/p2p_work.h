@@ -21,7 +21,7 @@ struct P2pTable {
       const bool sends = message->kind == Operation::Kind::send;
       if (previous == nullptr || key(previous) != key(message)) {
         work.push_back({message->rank, message->peer, static_cast<std::uint32_t>(messages.size()), 0, sends,
-                        windows.path(message->rank, message->peer)});
+                        windows.path(message->rank, message->peer), windows.is_direct()});
       }
       ++work.back().messages;
       messages.push_back({sends ? const_cast<std::byte*>(message->input.data()) : message->output.data(),

@@ -71,6 +71,7 @@ std::vector<Introduction> introduce(ProcessGroup& group, std::span<const Device>
     own.settings = {
         {"backend", std::string(name(devices[0].backend()))},
         {"transport", transport ? std::string(name(*transport)) : "none"},
+        {"LOCKSTEP_GPU_DIRECT", std::string(name(wanted_gpu_direct(group.platform())))},
         {"scratch_bytes", std::to_string(settings.scratch_bytes)},
         {"compare_results", fmt::format("{}", settings.compare_results)},
         {"sends", std::string(name(settings.sends))},
@@ -202,7 +203,7 @@ void warn_within_host(const RankMap& ranks, const Routes& routes, std::optional<
 }
 
 void warn_across_hosts(const RankMap& ranks, const Routes& routes, const Device& device,
-                       std::span<const Introduction> all) {
+                       std::span<const Introduction> all, const std::string& why_staged) {
   const LocalMachine* machine = routes.uses_network ? discovered_machine(device) : nullptr;
   if (machine == nullptr) return;
   std::vector<int> here, abroad;
@@ -217,12 +218,29 @@ void warn_across_hosts(const RankMap& ranks, const Routes& routes, const Device&
         "process or user namespaces, differ",
         ranks.describe(ranks.self), ranks.describe(here), name(routes.network));
   }
-  if (abroad.empty() || !machine->has_rdma) return;
+  if (abroad.empty() || machine->ports.empty() || routes.is_direct()) return;
   log_at(LogLevel::warn,
          "data between {} and {} goes through host memory and over {}, though the machine has RDMA: {}",
          ranks.describe(ranks.self), ranks.describe(abroad), name(routes.network),
-         routes.network == TransportKind::tcp ? "tcp was asked for, or some process lacks UCX"
-                                              : "Lockstep has no GPUDirect");
+         routes.network == TransportKind::tcp ? "tcp was asked for, or some process lacks UCX" : why_staged);
+}
+
+// Returns why not, or "".
+std::string agree_on_gpu_direct(ProcessGroup& group, std::span<const Device> devices, Routes& routes) {
+  const std::vector<std::string> obstacles = group.all_or_none([&] {
+    std::string why;
+    for (const int rank : group.ranks.local_ranks()) {
+      if (why.empty())
+        why = why_not_direct(devices[rank], routes.network, group.platform(), group.job->mpi.get());
+    }
+    return why;
+  });
+  for (int process = 0; process < group.processes(); ++process) {
+    if (!obstacles[process].empty())
+      return fmt::format("on {}, {}", group.ranks.describe(process), obstacles[process]);
+  }
+  routes.gpu_direct = wanted_gpu_direct(group.platform());
+  return "";
 }
 
 }  // namespace
@@ -277,9 +295,15 @@ Routes agree_on_routes(ProcessGroup& group, std::span<const Device> devices, con
   for (int process = 0; process < ranks.processes(); ++process) {
     if (routes.need_proxy(ranks.self, process)) routes.to[process] = routes.network;
   }
+  std::string why_staged;
+  if (on_gpus && routes.uses_network) {
+    why_staged = agree_on_gpu_direct(group, devices, routes);
+    log_at(LogLevel::info, "GPU memory goes over {} {}", name(routes.network),
+           routes.is_direct() ? "directly" : "through host memory: " + why_staged);
+  }
   if (on_gpus && logs(LogLevel::warn)) {
     warn_within_host(ranks, routes, wanted, abilities);
-    warn_across_hosts(ranks, routes, devices[ranks.local_ranks()[0]], all);
+    warn_across_hosts(ranks, routes, devices[ranks.local_ranks()[0]], all, why_staged);
   }
   return routes;
 }

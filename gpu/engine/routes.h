@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/gpu_direct.h"
 #include "lockstep/device.h"
 #include "lockstep/settings.h"
 #include "transport/transport.h"
@@ -18,6 +19,7 @@ using NamedValues = std::vector<std::pair<std::string, std::string>>;
 
 struct Routes {
   bool is_mapped(int process) const { return to[process] <= TransportKind::shm; }
+  bool is_direct() const { return gpu_direct != GpuDirect::off; }
   bool need_proxy(int process, int other) const {
     return process != other && island[process] != island[other];
   }
@@ -25,11 +27,12 @@ struct Routes {
   // The same in every process.
   TransportKind network = TransportKind::tcp;  // Between islands.
   bool uses_network = false;
-  bool all_near = true;     // Whether every rank can map every other's device memory.
-  std::vector<int> host;    // By process.
-  std::vector<int> island;  // By process. Those of one island map each other's memory.
-  std::vector<int> domain;  // By rank. Ranks of one process on one GPU have the same.
-  std::vector<int> gpu;     // By rank, counted within its host.
+  GpuDirect gpu_direct = GpuDirect::off;  // Unless every GPU's memory goes straight to the network.
+  bool all_near = true;                   // Whether every rank can map every other's device memory.
+  std::vector<int> host;                  // By process.
+  std::vector<int> island;                // By process. Those of one island map each other's memory.
+  std::vector<int> domain;                // By rank. Ranks of one process on one GPU have the same.
+  std::vector<int> gpu;                   // By rank, counted within its host.
 
   std::vector<TransportKind> to;  // From this process, by process.
 };

@@ -9,9 +9,6 @@
 namespace lockstep {
 namespace {
 
-// A kernel may stand behind long work on its stream, and a graph may be launched at any time.
-constexpr std::chrono::seconds close_polling_after_launch(10);
-
 // A step is one slot of each of a pair's channels, and a GPU needs several channels to fill a link. They get
 // half as much memory as the plans have; or up to twice as much, for NCCL's eight steps of 512 KiB.
 ChannelSizes choose_channel_sizes(const ScratchSizes& sizes, const CommContext& comm) {
@@ -62,7 +59,6 @@ Windows::Windows(CommContext& comm, const ScratchSizes& sizes, std::size_t spare
               .permits = take(2 * sizeof(std::uint32_t) * kernels::permit_row(comm.ranks())),
               .tickets = take(epoch_offset + sizeof(std::uint64_t)),
               .fifo = take(has_proxy_ ? sizeof(kernels::CollectiveFifo) : 0),
-              .spare = take(spare_bytes),
               .channel_inbox = take(comm.on_host() ? 0
                                                    : channel_rows * channels_.ring.depth *
                                                          (sizeof(kernels::Label) +
@@ -70,35 +66,26 @@ Windows::Windows(CommContext& comm, const ScratchSizes& sizes, std::size_t spare
               .inbox = take(has_users_kernels(comm) ? sizes.packet_bytes : 0),
               .scratch = take(sizes.plan_bytes + sizes.packet_bytes),
               .slots = channel_rows > 0 ? take(slot_row * channel_rows * (has_proxy_ ? 2 : 1)) : used,
+              .spare = take(spare_bytes),
               .end = used};
-  try {
-    for (const auto& of_process : comm.group->all_or_none([&] {
-           std::map<int, Handle> own;
-           for (const int rank : comm.local_ranks()) own[rank] = allocate(rank);
-           return own;
-         })) {
-      for (const auto& [rank, handle] : of_process) handles_.at(rank) = handle;
-    }
-    comm.group->all_or_none([&] {
-      for (const int rank : comm.local_ranks()) {
-        if (!views_.contains(comm.devices[rank].index())) add_view(comm.devices[rank]);
-      }
-    });
-  } catch (...) {
-    withdraw();
-    throw;
+  for (const auto& of_process : comm.group->all_or_none([&] {
+         std::map<int, Handle> own;
+         for (const int rank : comm.local_ranks()) own[rank] = allocate(rank);
+         return own;
+       })) {
+    for (const auto& [rank, handle] : of_process) handles_.at(rank) = handle;
   }
-  if (!has_proxy_ || comm.on_host()) return;
-  for (const auto& [rank, own] : own_)
-    fifos_.emplace_back(*at_offset<kernels::CollectiveFifo>(own.far.data(), offsets_.fifo));
-  comm.group->proxy.serve(Service::windows, nullptr, [this] { return serve_fifos(); });
+  comm.group->all_or_none([&] {
+    for (const int rank : comm.local_ranks()) {
+      if (!views_.contains(comm.devices[rank].index())) add_view(comm.devices[rank]);
+    }
+  });
 }
 
 void Windows::withdraw() {
-  if (!std::exchange(has_proxy_, false)) return;
-  comm_.group->proxy.end(Service::windows);
-  for (const auto& [rank, own] : own_) {
-    if (own.key) comm_.group->proxy.deregister_memory(*own.key);
+  for (auto& [rank, own] : own_) {
+    own.near_in_network.reset();
+    own.far_in_network.reset();
   }
 }
 
@@ -140,15 +127,23 @@ Windows::Handle Windows::allocate(int rank) {
     device.fill(own.near.data() + offsets_.tickets, std::byte{0}, offsets_.fifo - offsets_.tickets, stream);
     set_counters(device, own.near.data() + offsets_.tickets + epoch_offset + 4, 4, stream);
     stream.synchronize();
-    if (!comm_.routes.all_near) own.far = make(device, offsets_.end, SharedMemory::Where::host);
+    // With a direct network, only flags and the FIFO need be on the host.
+    bool stages = !is_direct();
+    for (int peer = 0; peer < comm_.ranks(); ++peer)
+      stages = stages || path(peer, rank) == kernels::Path::far;
+    if (!comm_.routes.all_near)
+      own.far = make(device, stages ? offsets_.end : offsets_.channel_inbox, SharedMemory::Where::host);
   }
   if (own.far.data() != nullptr) {
     std::fill_n(at_offset<std::uint32_t>(own.far.data(), 0),
                 (is_shared || comm_.on_host() ? offsets_.tickets : offsets_.slots) / 4,
                 comm_.settings.first_epoch);
   }
-  if (comm_.routes.uses_network) own.key = comm_.group->proxy.register_memory({own.far.data(), offsets_.end});
-  Handle handle{.key = own.key.value_or(0)};
+  Handle handle;
+  if (has_proxy_)
+    handle.far_key = own.far_in_network.emplace(comm_, rank, own.far, SharedMemory::Where::host).key();
+  if (is_direct())
+    handle.near_key = own.near_in_network.emplace(comm_, rank, own.near, SharedMemory::Where::device).key();
   for (int peer = 0; is_shared && peer < comm_.ranks(); ++peer) {
     if (comm_.is_local(peer)) continue;
     if (path(peer, rank) == kernels::Path::near) handle.near_ticket = own.near.ticket();
@@ -170,6 +165,9 @@ void Windows::add_view(const Device& device) {
       near = mapped_.emplace_back(SharedMemory::map(device, handles_[rank].near_ticket)).data();
     } else if (path(viewer, rank) == kernels::Path::far) {
       far = mapped_.emplace_back(SharedMemory::map(device, handles_[rank].far_ticket)).data();
+    } else {
+      near = NetworkMemory::Place{handles_[rank].near_key}.address();
+      far = NetworkMemory::Place{handles_[rank].far_key}.address();
     }
     const auto memory = [&](std::byte* near_scratch, std::size_t scratch, std::size_t flags,
                             std::size_t counts) {
@@ -193,39 +191,8 @@ void Windows::add_view(const Device& device) {
                                    offsets_.channel_flags, offsets_.channel_counts));
     view.channels.back().inbox = at_offset<std::byte>(near, offsets_.channel_inbox);
     view.spare.push_back(at_offset<std::byte>(near, offsets_.spare));
+    view.far_spare.push_back(at_offset<std::byte>(far, offsets_.spare));
   }
-}
-
-void Windows::forward(const kernels::ProxyOp& op) {
-  if (comm_.abort().flags.has_ended(op.peer)) return;  // Such as word that its last message has been taken.
-  Put put{handles_[op.peer].key};
-  if (op.source == nullptr) {
-    put.signal = Put::Signal{op.offset, static_cast<std::uint32_t>(op.size)};
-  } else {
-    put.offset = op.offset;
-    put.bytes = {op.source, op.size};
-  }
-  comm_.group->proxy.put(comm_.process_of(op.peer), put);
-}
-
-void Windows::expect_proxy_ops(bool is_captured) {
-  if (fifos_.empty()) return;
-  const net::Time until =
-      comm_.group->platform().now() + (is_captured ? net::forever : close_polling_after_launch);
-  for (net::Time old = polled_closely_until_;
-       old < until && !polled_closely_until_.compare_exchange_weak(old, until);)
-    continue;
-  comm_.group->job->engine->wake();
-}
-
-Activity Windows::serve_fifos() {
-  bool moved = false;
-  for (auto& fifo : fifos_)
-    moved = fifo.poll([&](auto /*ticket*/, const kernels::ProxyOp& op) { forward(op); }) || moved;
-  if (comm_.group->proxy.has_pending_puts()) return Activity::waiting;
-  for (auto& fifo : fifos_) fifo.complete_all();
-  if (moved) return Activity::moved;
-  return comm_.group->platform().now() < polled_closely_until_.load() ? Activity::waiting : Activity::polled;
 }
 
 }  // namespace lockstep

@@ -90,8 +90,7 @@ void HostMover::reduce_block(const ProgramStep& step, std::span<const Endpoint> 
   }
 }
 
-void HostMover::move(const ProgramStep& step, std::span<const Endpoint> endpoints) {
-  const std::size_t length = endpoints[step.measure].length;
+void HostMover::move(const ProgramStep& step, std::span<const Endpoint> endpoints, std::size_t length) {
   if (step.computes || (kind_.reduction.scales && endpoints[0].is_input)) {
     return each_block(length, [&] { reduce_block(step, endpoints); });
   }

@@ -22,7 +22,8 @@ class HostMover {
   explicit HostMover(const Kind& kind) : kind_(kind) {}  // Which must outlive it.
 
   // `endpoints` holds the step's sources, then its destinations.
-  void move(const kernels::ProgramStep& step, std::span<const kernels::Endpoint> endpoints);
+  void move(const kernels::ProgramStep& step, std::span<const kernels::Endpoint> endpoints,
+            std::size_t length);
 
   // A whole reduction, into the element type.
   void finish(std::span<const kernels::Endpoint> sources, std::byte* output, std::size_t bytes);

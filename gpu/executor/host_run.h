@@ -9,6 +9,7 @@
 
 #include "executor/lower.h"
 #include "kernels/program.h"
+#include "net/loan.h"
 #include "net/this_process.h"
 #include "net/wait.h"
 
@@ -20,7 +21,15 @@ class HostWiring {
   virtual ~HostWiring() = default;
   virtual bool take(int rank, const kernels::ProgramSync& wait) = 0;  // False if the signal has yet to come.
   virtual void signal(int rank, const kernels::ProgramSync& sync) = 0;
-  virtual void forward(const kernels::ProxyOp& op) = 0;
+
+  // For messages over a network. The wiring holds a loan for as long as it uses the bytes.
+  virtual void send(int rank, const kernels::ProgramSync& sync, const net::Loan& data,
+                    std::uint32_t depth) = 0;
+  // Null if it has yet to come. It may then come straight into `room`, if that is given.
+  virtual net::Loan receive(int rank, const kernels::ProgramSync& wait, const net::Loan& room) = 0;
+  virtual net::Loan buffer(std::size_t bytes) = 0;
+  virtual void recall(const net::Loan& loan) = 0;
+
   virtual bool progress() = 0;  // Called while no lane can move. Returns whether anything happened.
 };
 
@@ -32,7 +41,8 @@ class HostRun {
   };
 
   // Makes ready for a call, in the memory of the last one. Each rank must be a domain of its own. `arguments`
-  // needs its memory, tiling and reduction.
+  // needs its memory, tiling and reduction. Only with `wiring` may it have several slices, which take turns
+  // as lanes do.
   void prepare(std::shared_ptr<const Program> program, Type type, const kernels::Arguments& arguments,
                std::span<const kernels::Extent> extents, HostWiring* wiring = nullptr);
 
@@ -49,8 +59,17 @@ class HostRun {
     std::uint32_t waits = 0;
   };
 
+  kernels::ProgramSync sync_of(const LaneState& lane, std::uint32_t index) const;
+  kernels::Endpoint locate(const LaneState& lane, const kernels::ProgramOperand& operand,
+                           std::uint32_t part) const;
   bool pass_waits(LaneState& lane, const kernels::ProgramStep& step);
-  void move(const LaneState& lane, const kernels::ProgramStep& step, Worker& worker);
+  bool receive(LaneState& lane, const kernels::ProgramStep& step, const kernels::ProgramSync& wait);
+  void locate_all(const LaneState& lane, const kernels::ProgramStep& step, std::uint32_t part,
+                  Worker& worker) const;
+  void point_at_arrivals(LaneState& lane, const kernels::ProgramStep& step, std::uint32_t part,
+                         Worker& worker);
+  void move_with_messages(LaneState& lane, const kernels::ProgramStep& step, Worker& worker);
+  void signal(const LaneState& lane, const kernels::ProgramStep& step);
   bool advance(LaneState& lane, Worker& worker);
 
   std::shared_ptr<const Program> program_;

@@ -65,14 +65,15 @@ class LaneCode {
     operands_.insert(operands_.end(), other.operands_.begin(), other.operands_.end());
   }
 
+  bool posts() const { return std::ranges::any_of(syncs_, &kernels::ProgramSync::forwarded); }
+
   // Lays the lanes out as kernels::ProgramView reads them.
   static std::vector<std::byte> link(kernels::ProgramHeader header, std::span<const LaneCode> lanes) {
     LaneCode all;
     std::vector<kernels::ProgramLane> table;
     for (const LaneCode& lane : lanes) {
       table.push_back({lane.rank, static_cast<std::uint32_t>(all.steps_.size()),
-                       static_cast<std::uint32_t>(lane.steps_.size()), lane.rank_lanes,
-                       std::ranges::any_of(lane.syncs_, &kernels::ProgramSync::forwarded)});
+                       static_cast<std::uint32_t>(lane.steps_.size()), lane.rank_lanes, lane.posts()});
       all.append(lane);
     }
     for (kernels::ProgramStep& step : all.steps_) step.when = all.when_needed(step);

@@ -14,6 +14,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "executor/buffer_puts.h"
 #include "executor/lane_code.h"
 #include "kernels/limits.h"
 #include "plan/unroll.h"
@@ -72,11 +73,17 @@ ProgramSync only(ProgramSync sync, When when) {
   return sync;
 }
 
+ProgramSync of_kind(ProgramSync sync, SyncKind kind) {
+  sync.kind = kind;
+  return sync;
+}
+
 class Lowering {
  public:
   Lowering(std::span<const Plan> plans, const Target& target, std::span<const int> only)
       : plans_(plans), only_(only), target_(target), depth_(plans[0].depth), ranks_(plans[0].ranks) {
     program_.pieces = plans[0].pieces;
+    if (target.carriage == Carriage::in_buffers) puts_.emplace(plans, target.reduces, target.wide_ratio);
     for (const Plan& plan : plans) {
       ranks_[plan.rank] = {
           plan.scratch_chunks, std::vector<LaneParts>(std::max<std::size_t>(plan.lanes.size(), 1)),
@@ -247,6 +254,10 @@ class Lowering {
       guard(place.rank, false);
       program_.touches_peer_buffers = true;
     }
+    return extent_operand(place);
+  }
+
+  ProgramOperand extent_operand(const Place& place) {
     const Side side = place.space == Space::input ? Side::input : Side::output;
     const std::int64_t block = target_.extent_per_block ? place.index / program_.pieces : 0;
     const auto [entry, is_new] =
@@ -267,6 +278,12 @@ class Lowering {
 
   // Packets order nothing, so a plan whose lanes or ranks share memory keeps its data semaphores.
   void add_syncs(const Connection& connection, std::uint32_t message, bool sends) {
+    if (connection.data.signal.forwarded && target_.carriage == Carriage::messages) {
+      waits_.push_back(of_kind(sends ? connection.data.signal : connection.data.wait,
+                               sends ? SyncKind::permit : SyncKind::message));
+      if (sends) signals_.push_back(of_kind(connection.data.signal, SyncKind::message));
+      return;
+    }
     const bool signals_data = !target_.sends_packets || shares_chunks_;
     if (sends) {
       if (message == 0) waits_.push_back(only(connection.credit.wait, When::first_round));
@@ -299,7 +316,9 @@ class Lowering {
       operand.receiver = place.rank + 1;
       operand.receiver_first = connection.first_unit;
     }
-    if (connection.data.signal.far) operand.memory = Area::far_scratch;
+    const bool is_direct = target_.carriage == Carriage::direct || target_.carriage == Carriage::in_buffers;
+    if (connection.data.signal.far && !(is_direct && connection.data.signal.forwarded))
+      operand.memory = Area::far_scratch;
     if (target_.sends_packets) operand.memory = Area::inbox;
     if (connection.switching != Switching::none) {
       operand.memory = Area::switched;
@@ -379,11 +398,64 @@ class Lowering {
     moves_ = 1;
   }
 
+  // Takes from the move what a NIC can do for it, and returns that as pairs of a source and a destination.
+  std::vector<ProgramOperand> extract_puts(const UnrolledStep& step, bool& has_landed) {
+    const Place& source = step.sources[0];
+    std::optional<Place> landed;
+    if (source.space == Space::connection && target_.forwards(source.rank, rank_))
+      landed = puts_->landing(source.rank, rank_, source.index, operands_[0].message);
+    has_landed = landed.has_value();
+    if (landed) operands_[0] = extent_operand(*landed);
+    const std::optional<Place> origin = puts_->origin(rank_, step);
+    std::vector<ProgramOperand> pairs, kept(operands_.begin(), operands_.begin() + std::ssize(step.sources));
+    for (std::size_t i = step.sources.size(); const Place& place : step.destinations) {
+      ProgramOperand own = operands_[i++];
+      if (landed && place.space == Space::output && place.index == landed->index) continue;
+      const bool may_put = own.receiver != 0 && !own.wide;
+      const auto landing =
+          may_put ? puts_->landing(rank_, place.rank, place.index, own.message) : std::nullopt;
+      if (may_put && (origin || landing)) {
+        ProgramOperand target = own;
+        target.owner = place.rank;
+        target.first = own.receiver_first;
+        if (landing) target = extent_operand(*landing);
+        target.receiver = std::exchange(own.receiver, 0);
+        pairs.insert(pairs.end(), {origin ? extent_operand(*origin) : own, target});
+        if (origin) continue;
+      }
+      kept.push_back(own);
+    }
+    operands_ = std::move(kept);
+    return pairs;
+  }
+
+  void emit_with_puts(const ProgramStep& shape, std::span<const ProgramOperand> puts) {
+    copy_kind_ = CopyKind::other;
+    LaneCode& body = lane().body;
+    if (puts.empty() && shape.destinations == 0)
+      return body.move({.moves = 1, .packets = ProgramStep::no_packets, .width = 1}, {}, waits_, signals_);
+    if (puts.empty()) return body.move(shape, operands_, waits_, signals_);
+    if (shape.destinations > 0) body.move(shape, operands_, std::exchange(waits_, {}), {});
+    body.move({.sources = 1,
+               .destinations = 1,
+               .moves = static_cast<std::uint16_t>(puts.size() / 2),
+               .packets = ProgramStep::no_packets,
+               .forwards = true,
+               .only_forwards = true,
+               .width = shape.width},
+              puts, waits_, signals_);
+  }
+
   void emit_move(const UnrolledStep& step) {
     waits_.clear();
     signals_.clear();
     operands_.clear();
-    const std::uint16_t sources = add_operands(step, false), destinations = add_operands(step, true);
+    const std::uint16_t sources = add_operands(step, false);
+    add_operands(step, true);
+    bool has_landed = false;
+    const std::vector<ProgramOperand> puts =
+        puts_ ? extract_puts(step, has_landed) : std::vector<ProgramOperand>();
+    const auto destinations = static_cast<std::uint16_t>(operands_.size() - sources);
     const auto first_that = [&](auto holds, std::uint16_t otherwise) {
       const auto found = std::ranges::find_if(operands_, holds, &ProgramOperand::memory);
       return static_cast<std::uint16_t>(found == operands_.end() ? otherwise : found - operands_.begin());
@@ -400,8 +472,12 @@ class Lowering {
         .computes = finishes || any_wide || step.sources.size() > 1,
         .forwards = std::ranges::any_of(operands_, [](auto& it) { return it.receiver != 0; }),
         .width = static_cast<std::uint32_t>(step.width)};
-    lane().body.move(shape, operands_, waits_, signals_);
-    join_if_possible(step, shape);
+    if (puts.empty() && !has_landed) {
+      lane().body.move(shape, operands_, waits_, signals_);
+      join_if_possible(step, shape);
+    } else {
+      emit_with_puts(shape, puts);
+    }
     program_.most_sources = std::max<std::uint32_t>(program_.most_sources, sources);
     program_.most_operands = std::max<std::uint32_t>(program_.most_operands, operands_.size());
   }
@@ -434,8 +510,9 @@ class Lowering {
                                .laps = program_.laps,
                                .uses_switch = program_.uses_switch};
     for (const auto& [domain, lanes] : domains) {
-      program_.parts.push_back(
-          {domain, static_cast<std::uint32_t>(lanes.size()), LaneCode::link(header, lanes)});
+      program_.parts.push_back({domain, static_cast<std::uint32_t>(lanes.size()),
+                                LaneCode::link(header, lanes),
+                                static_cast<std::uint32_t>(std::ranges::count_if(lanes, &LaneCode::posts))});
       program_.sizes.push_back({domain, program_.parts.back().lanes, program_.parts.back().bytes.size()});
     }
   }
@@ -454,6 +531,7 @@ class Lowering {
   bool shares_chunks_ = false;
   bool has_scratch_in_switch_ = false;
   bool touches_peer_scratch_ = false;
+  std::optional<BufferPuts> puts_;
   Program program_;
 
   // The copies that the lane's last step has joined.

@@ -25,6 +25,7 @@ struct Program {
     int domain = 0;
     std::uint32_t lanes = 0;
     std::vector<std::byte> bytes;
+    std::uint32_t posting_lanes = 0;  // To the proxy's FIFO.
   };
   struct Size {
     int domain = 0;
@@ -58,6 +59,14 @@ inline bool suits_switch_sum(const Call& call) {
          (call.op == Op::sum || call.op == Op::avg) && !call.reproducible && !needs_wide_partials(call);
 }
 
+// What carries a connection across a network.
+enum class Carriage : std::uint8_t {
+  staged,      // A proxy, from a slot in the sender's far window to one in the receiver's.
+  direct,      // The same between the near windows.
+  in_buffers,  // The same, but from and to registered buffers where that is safe: see buffer_puts.h.
+  messages,    // The host's own thread. They need neither slots nor credit.
+};
+
 struct Target {
   std::span<const int> domains;                         // By rank. Ranks of a domain start and end together.
   std::function<bool(int from, int to)> reaches;        // Whether `from` can touch the GPU memory of `to`.
@@ -69,6 +78,8 @@ struct Target {
   bool sends_packets = false;
   bool multicasts = false;
   bool adds_in_switch = false;
+  Carriage carriage = Carriage::staged;
+  bool reduces = true;  // Whether the call does.
 };
 
 // The plans must be right (see verify.h), in rank order. Ranks that take no part may be left out. If `only`

@@ -57,6 +57,8 @@ Footprint::Footprint(const Plan& plan, const Target& target)
           units = std::max<std::uint64_t>(
               units, step.width * (place.precision == Precision::wide ? target.wide_ratio : 1));
           bytes += 2 * sizeof(kernels::ProgramSync);
+          if (target.carriage == Carriage::in_buffers)
+            bytes += sizeof(kernels::ProgramStep) + 2 * sizeof(kernels::ProgramOperand);
         }
       }
     }

@@ -43,6 +43,7 @@ struct alignas(8) P2pWork {
   std::uint32_t messages;
   bool sends;
   Path path;
+  bool is_direct;  // A proxy carries what is forwarded between the GPUs' own windows.
 };
 
 // How far one channel has come with a work item.
@@ -117,7 +118,8 @@ class ChannelEnd {
  private:
   LOCKSTEP_DEVICE std::byte* slot_in(int owner, std::uint64_t row, std::uint32_t count) const {
     const RankMemory& memory = arguments_.memory[owner];
-    return (work.path == Path::near ? memory.near : memory.far).scratch +
+    const bool is_on_gpu = work.path == Path::near || (work.path == Path::forwarded && work.is_direct);
+    return (is_on_gpu ? memory.near : memory.far).scratch +
            ((row * arguments_.slices + slice) * ring_.depth + (count & (ring_.depth - 1))) *
                (sizeof(Label) + ring_.piece_bytes);
   }

@@ -45,8 +45,8 @@ LOCKSTEP_RANK_KERNEL(halo_trade, self, HaloTrade, work) {
   const std::uint64_t round = *work.rounds;
   for (std::uint32_t i = Block::index(); i < work.link_count; i += Block::size()) {
     const HaloLink link = work.links[i];
-    start_put_signal(self, link.to + round % 2 * work.odd_offset, link.from, link.bytes,
-                     {link.sent, round + 1}, link.peer);
+    start_put(self, link.to + round % 2 * work.odd_offset, link.from, link.bytes, link.peer);
+    detail::set_word<true>(self, detail::locate_word(self, link.sent, link.peer), round + 1, true);
   }
   for (std::uint32_t i = Block::index(); i < work.link_count; i += Block::size()) {
     const HaloLink link = work.links[i];

@@ -123,7 +123,7 @@ class LaneControl {
   }
 
   LOCKSTEP_DEVICE void describe(const ProgramStep& step, const Round& round, Task* task) const {
-    const std::uint32_t operands = step.moves * (step.sources + step.destinations);
+    const std::uint32_t operands = step.only_forwards ? 0 : step.moves * (step.sources + step.destinations);
     const Reduction& reduction = arguments_->reduction;
     const std::uint32_t tile = tile_length(*arguments_, round);
     const bool has_packets = step.packets != ProgramStep::no_packets;
@@ -143,10 +143,10 @@ class LaneControl {
     }
     is_plain = !warp_barrier_any(!is_plain);
     if (thread_index() != 0) return;
-    const Task::Kind kind = step.sources == 0 ? Task::idle
-                            : step.computes   ? (is_plain ? Task::plain_sum : Task::reduce)
-                            : scales          ? Task::reduce
-                                              : (is_plain ? Task::plain_copy : Task::copy);
+    const Task::Kind kind = step.sources == 0 || step.only_forwards ? Task::idle
+                            : step.computes ? (is_plain ? Task::plain_sum : Task::reduce)
+                            : scales        ? Task::reduce
+                                            : (is_plain ? Task::plain_copy : Task::copy);
     *task = {rank_,        step.sources, step.destinations, step.measure, step.moves,
              step.packets, kind,         step.finishes};
   }
@@ -193,8 +193,13 @@ class LaneControl {
     LOCKSTEP_ROLLED
     for (std::uint32_t i = thread_index(); i < step.moves * each; i += threads()) {
       if (operands[i].receiver == 0) continue;
-      const std::uint32_t length = endpoint(operands[i / each * each + step.measure], round, part).length;
-      const ProxyOp op = proxy_op_of(*arguments_, operands[i], endpoint(operands[i], round, part), length);
+      const Endpoint measure = endpoint(operands[i / each * each + step.measure], round, part);
+      const Endpoint target = endpoint(operands[i], round, part);
+      const std::uint32_t length = measure.length < target.length ? measure.length : target.length;
+      ProxyOp op{measure.address, reinterpret_cast<std::uint64_t>(target.address),
+                 std::uint64_t{length} * arguments_->element_bytes,
+                 static_cast<std::int32_t>(operands[i].receiver - 1)};
+      if (!step.only_forwards) op = proxy_op_of(*arguments_, operands[i], target, length);
       if (length > 0 && !post(*arguments_, rank_, op)) return false;
     }
     return true;

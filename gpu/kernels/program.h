@@ -32,7 +32,9 @@ enum class When : std::uint8_t { within_margins, first_round, last_round };
 enum class SyncKind : std::uint8_t {
   ordered,
   relaxed,  // A credit for packets, which need no ordering.
-  permit,   // A wait until the peer has left the call that last used this half of its inbox.
+  permit,   // A wait until the peer has room: in this half of its inbox, or for another of the host's
+            // messages.
+  message,  // The host's, over a network. It brings the bytes of its step's next operand in far scratch.
 };
 
 struct ProgramSync {
@@ -61,9 +63,11 @@ struct ProgramStep {
   std::uint16_t moves;    // They run side by side. Several are plain copies, each with its own operands.
   std::uint16_t packets;  // An operand that is packets.
   bool finishes;
-  bool computes;  // False for a plain copy of the element type; premul_sum may still scale it.
-  bool forwards;  // Whether a proxy carries any destination on.
-  When when;      // Unless it is within_margins, the step has nothing to do in any other round.
+  bool computes;       // False for a plain copy of the element type; premul_sum may still scale it.
+  bool forwards;       // Whether a proxy carries any destination on.
+  bool only_forwards;  // Each move is the proxy's, from its source to its destination in the receiver's
+                       // memory.
+  When when;           // Unless it is within_margins, the step has nothing to do in any other round.
   std::uint32_t width;
 };
 
@@ -213,8 +217,13 @@ LOCKSTEP_DEVICE ProxyOp proxy_op_of(const Arguments& arguments, const ProgramOpe
                                     const Endpoint& slot, std::uint64_t length) {
   const auto receiver = static_cast<std::int32_t>(operand.receiver - 1);
   const std::uint64_t unit_bytes = arguments.tiling.tile_length * arguments.element_bytes;
-  const std::uint64_t offset = reinterpret_cast<std::uint64_t>(arguments.memory[receiver].far.scratch) +
-                               (slot.address - arguments.memory[operand.owner].far.scratch) +
+  const auto scratch_of = [&](std::uint32_t rank) {
+    const RankMemory& memory = arguments.memory[rank];
+    return reinterpret_cast<std::uint64_t>(
+        (operand.memory == Area::far_scratch ? memory.far : memory.near).scratch);
+  };
+  const std::uint64_t offset = scratch_of(receiver) +
+                               (reinterpret_cast<std::uint64_t>(slot.address) - scratch_of(operand.owner)) +
                                operand.receiver_first * unit_bytes - operand.first * unit_bytes;
   return {slot.address, offset, length * arguments.element_bytes * operand.chunk_units, receiver};
 }

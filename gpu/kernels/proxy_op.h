@@ -1,6 +1,6 @@
-// How a rank writes to a peer whose memory it can't map: it leaves the bytes in its own far window and posts
-// an operation, which its process's proxy carries over the network. Such a peer's far window is listed as if
-// it began at address 0, so addresses in it are offsets.
+// How a rank writes to a peer whose memory it can't map: it leaves the bytes in memory of its own that the
+// network reaches, and posts an operation, which its process's proxy carries out. The addresses of such a
+// peer's memory mean something only to the proxy.
 #pragma once
 
 #include "lockstep/kernels/arguments.h"
@@ -11,7 +11,7 @@ struct ProxyOp {
   const std::byte* source;  // Null: `size` is a flag's new value.
   std::uint64_t offset;
   std::uint64_t size;
-  std::int32_t peer;
+  std::int32_t peer;  // The rank itself: the block has posted its last.
 };
 
 LOCKSTEP_DEVICE ProxyOp flag_op(int peer, const std::uint32_t* flag, std::uint32_t value) {

@@ -34,11 +34,11 @@ LOCKSTEP_DEVICE bool post_signal(const Arguments& arguments, const Semaphore& en
                       count_one(signal_count(arguments, end))));
 }
 
-// Waits until the proxy has all that the block has posted, so that later calls can reuse the bytes, and a
-// process that ends after its stream leaves nothing unsent.
+// Marks an end, and waits until the proxy has all that the block has posted, so that later calls can reuse
+// the bytes, and a process that ends after its stream leaves nothing unsent.
 LOCKSTEP_DEVICE void drain_proxy_fifo(const Arguments& arguments, int rank) {
   barrier();
-  if (thread_index() == 0)
+  if (thread_index() == 0 && post(arguments, rank, {nullptr, 0, 0, rank}))
     await_proxy(arguments, rank, rank, load_relaxed(arguments.memory[rank].tickets, Scope::device));
 }
 

@@ -1,5 +1,6 @@
 #include "net/frame_stream.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <utility>
@@ -16,18 +17,19 @@ struct FramePrefix {
 };
 
 FramePrefix prefix_of(Parts message) {
-  const auto size = static_cast<std::uint32_t>(message.head.size() + message.tail.size());
-  return {size, ~size, crc32(bytes_of(message.tail), crc32(bytes_of(message.head)))};
+  const auto size = static_cast<std::uint32_t>(message.size());
+  return {size, ~size,
+          crc32(bytes_of(message.tail), crc32(bytes_of(message.middle), crc32(bytes_of(message.head))))};
 }
 
 }  // namespace
 
-std::vector<char> make_frame(Parts message) {
+Loan make_frame(Parts message, BufferPool& pool) {
   const FramePrefix prefix = prefix_of(message);
-  std::vector<char> frame;
-  frame.reserve(sizeof prefix + prefix.size);
-  for (const std::string_view piece : {image_of(prefix), message.head, message.tail})
-    frame.insert(frame.end(), piece.begin(), piece.end());
+  Loan frame = pool.take(sizeof prefix + prefix.size);
+  std::byte* end = frame->bytes.data();
+  for (const std::string_view piece : {image_of(prefix), message.head, message.middle, message.tail})
+    end = copy(bytes_of(piece), end);
   return frame;
 }
 
@@ -44,56 +46,78 @@ std::size_t FrameStream::write_some(std::initializer_list<std::string_view> piec
   return std::max<std::ptrdiff_t>(written, 0);
 }
 
-void FrameStream::send(Parts message) {
+void FrameStream::enqueue(Loan bytes, std::size_t written) {
+  if (written == bytes->bytes.size()) return;
+  if (queue_.empty()) front_written_ = written;
+  queued_bytes_ += bytes->bytes.size() - written;
+  queue_.push_back(std::move(bytes));
+}
+
+void FrameStream::send(Parts message, Loan body) {
   if (error_ != 0) return;
   const FramePrefix prefix = prefix_of(message);
-  const auto pieces = {image_of(prefix), message.head, message.tail};
-  std::size_t written = queue_.empty() ? write_some(pieces) : 0;
-  if (error_ != 0 || written == sizeof prefix + prefix.size) return;
-  std::string& rest = queue_.emplace_back();
-  rest.reserve(sizeof prefix + prefix.size - written);
-  for (const std::string_view piece : pieces) {
-    const std::size_t skipped = std::min(written, piece.size());
-    rest += piece.substr(skipped);
-    written -= skipped;
+  const auto pieces = {image_of(prefix), message.head, message.middle, message.tail,
+                       body ? text_of(body->bytes) : ""};
+  const std::size_t written = queue_.empty() ? write_some(pieces) : 0;
+  if (error_ != 0) return;
+  const std::size_t frame_bytes = sizeof prefix + prefix.size;
+  if (written < frame_bytes) {
+    const auto frame = std::make_shared<std::string>(std::string(image_of(prefix)) + message.joined());
+    enqueue(lend(bytes_of(*frame), frame), written);
   }
-  queued_bytes_ += rest.size();
+  if (body) enqueue(std::move(body), written - std::min(written, frame_bytes));
 }
 
 void FrameStream::flush() {
   while (error_ == 0 && !queue_.empty()) {
-    const std::size_t written = write_some({std::string_view(queue_.front()).substr(front_written_)});
+    const std::string_view rest = text_of(queue_.front()->bytes).substr(front_written_);
+    const std::size_t written = write_some({rest, queue_.size() > 1 ? text_of(queue_[1]->bytes) : ""});
     queued_bytes_ -= written;
-    front_written_ += written;
-    if (front_written_ < queue_.front().size()) break;
-    queue_.pop_front();
-    front_written_ = 0;
+    for (front_written_ += written; !queue_.empty() && front_written_ >= queue_.front()->bytes.size();
+         queue_.pop_front())
+      front_written_ -= queue_.front()->bytes.size();
+    if (written == 0 || front_written_ > 0) break;
   }
   if (error_ == 0) return;
   queue_.clear();
   queued_bytes_ = 0;
 }
 
-bool FrameStream::fill() {
-  constexpr std::size_t least_bytes = 4 << 10;
-  constexpr std::size_t batch_bytes = 128 << 10;
-  const bool was_full = end_ == input_.size();
-  if (begin_ > 0) std::memmove(input_.data(), input_.data() + begin_, end_ - begin_);
-  end_ -= std::exchange(begin_, 0);
-  const std::size_t grown = was_full ? std::min(2 * input_.size(), batch_bytes) : 0;
-  input_.resize(std::max({input_.size(), least_bytes, wanted_, grown, end_ + 1}));
-  // A large frame is read to its end and no further, so that nothing has to be moved afterwards.
-  const std::size_t limit = wanted_ > std::max(batch_bytes, end_) ? wanted_ : input_.size();
-  const std::ptrdiff_t got = socket_->read({input_.data() + end_, limit - end_});
-  if (got > 0) end_ += got;
+bool FrameStream::read_into(std::span<char> room, std::size_t& filled) {
+  const std::ptrdiff_t got = socket_->read(room.subspan(filled));
+  filled += std::max<std::ptrdiff_t>(got, 0);
+  bytes_read_ += std::max<std::ptrdiff_t>(got, 0);
   if (got > 0 || got == -EAGAIN) return true;
   if (error_ == 0) error_ = static_cast<int>(-got);
   return false;
 }
 
+bool FrameStream::fill(std::size_t read_ahead) {
+  if (body_)
+    return read_into({reinterpret_cast<char*>(body_->bytes.data()), body_->bytes.size()}, body_read_);
+  if (begin_ > 0) std::memmove(input_.data(), input_.data() + begin_, end_ - begin_);
+  end_ -= std::exchange(begin_, 0);
+  const std::size_t limit = std::max({read_ahead, wanted_, end_ + 1});
+  input_.resize(std::max(input_.size(), limit));
+  return read_into({input_.data(), limit}, end_);
+}
+
+void FrameStream::expect_body(Loan room) {
+  body_read_ = std::min(end_ - begin_, room->bytes.size());
+  copy(bytes_of({input_.data() + begin_, body_read_}), room->bytes.data());
+  begin_ += body_read_;
+  body_ = std::move(room);
+}
+
+bool FrameStream::take_body() {
+  if (!body_ || body_read_ < body_->bytes.size()) return false;
+  body_ = nullptr;
+  return true;
+}
+
 std::optional<std::string_view> FrameStream::next(std::size_t most_bytes) {
   FramePrefix prefix{};
-  if (damaged_ || end_ - begin_ < sizeof prefix) return std::nullopt;
+  if (damaged_ || body_ || end_ - begin_ < sizeof prefix) return std::nullopt;
   std::memcpy(&prefix, input_.data() + begin_, sizeof prefix);
   damaged_ = prefix.size != ~prefix.inverted_size || prefix.size > most_bytes;
   if (damaged_) return std::nullopt;

@@ -63,7 +63,7 @@ class LinuxSocket final : public Socket {
   }
 
   std::ptrdiff_t write(std::span<const std::string_view> pieces) override {
-    iovec vectors[4];
+    iovec vectors[8];
     msghdr message{.msg_iov = vectors};
     for (const std::string_view piece : pieces.first(std::min(pieces.size(), std::size(vectors))))
       vectors[message.msg_iovlen++] = {const_cast<char*>(piece.data()), piece.size()};

@@ -65,7 +65,7 @@ SocketPoller::Connection SocketPoller::remove(ConnectionId id) {
   sockets().forget(connection.stream.socket());
   if (connection.is_stranger()) connection.opening->listener->strangers.erase(id);
   if (connection.opening) {
-    for (const std::string& message : connection.opening->held) held_bytes_ -= message.size();
+    for (const HeldMessage& held : connection.opening->held) held_bytes_ -= held.size();
   }
   return connection;
 }
@@ -96,19 +96,23 @@ void SocketPoller::call(ConnectionId id, const Endpoint& endpoint, std::string h
   watch(id, connection);
 }
 
-void SocketPoller::send(ConnectionId id, Parts message) {
+void SocketPoller::send(ConnectionId id, Parts message, Loan body) {
   const auto found = connections_.find(id);
   if (found == connections_.end()) return;
   Connection& connection = found->second;
-  const auto whole = [&] { return std::string(message.head).append(message.tail); };
   if (connection.opening) {
-    held_bytes_ += connection.opening->held.emplace_back(whole()).size();
+    held_bytes_ +=
+        connection.opening->held.emplace_back(HeldMessage{message.joined(), std::move(body)}).size();
   } else if (connection.ciphers) {
-    connection.stream.send({connection.ciphers->outgoing.encrypt(whole())});
+    connection.stream.send({connection.ciphers->outgoing.encrypt(message.joined())});
   } else {
-    connection.stream.send(message);
+    connection.stream.send(message, std::move(body));
   }
   watch(id, connection);
+}
+
+void SocketPoller::expect_body(ConnectionId id, Loan room) {
+  connections_.at(id).stream.expect_body(std::move(room));
 }
 
 void SocketPoller::dismiss(ConnectionId id, const std::string& why) {
@@ -145,19 +149,21 @@ void SocketPoller::finish_handshake(ConnectionId id, Connection& connection) {
   const Side other = handshake.side() == Side::caller ? Side::listener : Side::caller;
   if (privacy_ == Privacy::encrypted)
     connection.ciphers = {handshake.cipher(handshake.side()), handshake.cipher(other)};
-  for (const std::string& message : opening->held) {
-    held_bytes_ -= message.size();
-    send(id, {message});
+  for (const HeldMessage& held : opening->held) {
+    held_bytes_ -= held.size();
+    send(id, {held.message}, held.body);
   }
   if (opening->listener == nullptr) return;
   opening->listener->strangers.erase(id);
   connection.handler->accepted(id, handshake.hello());
 }
 
-std::optional<Disconnect> SocketPoller::read(ConnectionId id, Connection& connection) {
+std::optional<Disconnect> SocketPoller::deliver(ConnectionId id, Connection& connection) {
   FrameStream& stream = connection.stream;
-  const bool more = stream.fill();
-  while (const auto message = stream.next(connection.opening ? most_greeting_bytes : most_message_bytes)) {
+  for (;;) {
+    if (stream.take_body()) connection.handler->received_body(id);
+    const auto message = stream.next(connection.opening ? most_greeting_bytes : most_message_bytes);
+    if (!message) return std::nullopt;
     if (connection.opening) {
       const Handshake::Step step = connection.opening->handshake.hear(*message);
       if (!step.objection.empty()) return Disconnect{Cause::rejected, step.objection};
@@ -171,6 +177,17 @@ std::optional<Disconnect> SocketPoller::read(ConnectionId id, Connection& connec
     } else {
       return Disconnect{Cause::damaged, "a message was changed on its way"};
     }
+  }
+}
+
+// The rest of a long message has usually come with its start.
+std::optional<Disconnect> SocketPoller::read(ConnectionId id, Connection& connection) {
+  FrameStream& stream = connection.stream;
+  bool more = true;
+  for (int reads = 0; more && !stream.damaged() && (reads == 0 || (reads == 1 && stream.is_midway()));
+       ++reads) {
+    more = stream.fill(read_ahead);
+    if (auto disconnect = deliver(id, connection)) return disconnect;
   }
   if (stream.damaged()) {
     if (!connection.opening) return Disconnect{Cause::damaged, "a message failed its CRC-32"};
@@ -195,7 +212,7 @@ void SocketPoller::end(ConnectionId id, const Disconnect& disconnect) {
   call(id, ended.opening->callee, ended.opening->handshake.hello(), *ended.handler);
   if (connections_.contains(id))
     connections_.at(id).opening->calls = ended.opening->calls + (is_garbled ? 1 : 0);
-  for (const std::string& message : ended.opening->held) send(id, {message});
+  for (const HeldMessage& held : ended.opening->held) send(id, {held.message}, held.body);
 }
 
 bool SocketPoller::poll() {
@@ -214,6 +231,15 @@ bool SocketPoller::poll() {
   for (const FailedDial& dial : std::exchange(failed_dials_, {}))
     dial.handler->closed(dial.connection, dial.disconnect);
   return true;
+}
+
+bool SocketPoller::try_reading(ConnectionId id) {
+  const auto found = connections_.find(id);
+  if (found == connections_.end() || found->second.opening) return false;
+  const std::uint64_t before = found->second.stream.bytes_read();
+  const std::optional<Disconnect> disconnect = read(id, found->second);
+  if (disconnect) end(id, *disconnect);
+  return disconnect || found->second.stream.bytes_read() != before;
 }
 
 Duration SocketPoller::longest_wait() const {

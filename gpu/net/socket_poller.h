@@ -33,6 +33,14 @@ struct Disconnect {
   std::string why;
 };
 
+// A message that has to wait for its connection.
+struct HeldMessage {
+  std::size_t size() const { return message.size() + (body ? body->bytes.size() : 0); }
+
+  std::string message;
+  Loan body;
+};
+
 // For one thread at a time, but for `wait` and `wake`. It opens nothing until it first listens or dials.
 class SocketPoller {
  public:
@@ -43,6 +51,7 @@ class SocketPoller {
    public:
     virtual void accepted(ConnectionId /*connection*/, std::string_view /*hello*/) {}
     virtual void received(ConnectionId connection, std::string_view message) = 0;
+    virtual void received_body(ConnectionId /*connection*/) {}
     virtual void closed(ConnectionId connection, const Disconnect& disconnect) = 0;
     virtual void rejected_caller(const std::string& /*why*/) {}
 
@@ -59,16 +68,20 @@ class SocketPoller {
   Endpoint listen(const Address& address, std::string token, Handler& handler);
   // Messages may follow at once, and are held until the handshake is over. A failure is reported by `poll`.
   ConnectionId dial(const Endpoint& endpoint, std::string_view hello, Handler& handler);
-  void send(ConnectionId connection, Parts message);
+  void send(ConnectionId connection, Parts message, Loan body = nullptr);  // A body is never encrypted.
+  void expect_body(ConnectionId connection, Loan room);                    // Within `received`.
   void close_all(const Handler& handler);  // Its listeners and connections, with no event.
 
-  bool poll();                    // Never waits. Returns whether anything happened.
-  Duration longest_wait() const;  // Before `poll` is due again.
-  Poller& sockets();              // To wait on.
+  bool poll();                                // Never waits. Returns whether anything happened.
+  bool try_reading(ConnectionId connection);  // The same for one connection, in one system call.
+  Duration longest_wait() const;              // Before `poll` is due again.
+  Poller& sockets();                          // To wait on.
 
   bool is_retransmitting(ConnectionId connection) const;
   std::size_t queued_bytes(const Handler& handler) const;
   std::size_t held_bytes() const { return held_bytes_; }  // For a handshake to end.
+
+  std::size_t read_ahead = 4 << 10;  // See FrameStream::fill. What it takes of a body is copied.
 
  private:
   struct Listener {
@@ -83,7 +96,7 @@ class SocketPoller {
     Handshake handshake;
     Endpoint callee;
     Listener* listener = nullptr;  // That accepted it.
-    std::vector<std::string> held;
+    std::vector<HeldMessage> held;
     int calls = 1;
   };
   struct Ciphers {
@@ -112,6 +125,7 @@ class SocketPoller {
   void accept_callers(Listener& listener);
   void dismiss(ConnectionId id, const std::string& why);
   void finish_handshake(ConnectionId id, Connection& connection);
+  std::optional<Disconnect> deliver(ConnectionId id, Connection& connection);
   std::optional<Disconnect> read(ConnectionId id, Connection& connection);
   void end(ConnectionId id, const Disconnect& disconnect);
 

@@ -56,10 +56,11 @@ std::string describe_difference(const std::map<std::uint32_t, std::vector<int>>&
 }  // namespace
 
 ResultComparison::ResultComparison(const CommContext& comm) : comm_(comm), launched_(comm.ranks()) {
-  comm.group->proxy.serve(Service::results, [this](int, const MessageHeader& header, net::Bytes call) {
-    const auto& words = header.words;
-    hear(words[0], static_cast<int>(words[1]), static_cast<Word>(header.kind), words[2], net::text_of(call));
-  });
+  comm.group->proxy.serve(Service::results, {[this](int, const MessageHeader& header, const Payload& call) {
+                            const auto& words = header.words;
+                            hear(words[0], static_cast<int>(words[1]), static_cast<Word>(header.kind),
+                                 words[2], net::text_of(call.bytes));
+                          }});
 }
 
 ResultComparison::~ResultComparison() { comm_.group->proxy.end(Service::results); }

@@ -127,6 +127,13 @@ bool AbortState::accept(std::optional<std::uint64_t> differing_call) {
   return false;
 }
 
+// The call logs say how the calls differ, unless that was too long ago.
+void AbortState::fail_to_agree(int rank, int peer, std::uint64_t call) {
+  if (accept(log_.audit(ranks_.process_of[peer])))
+    fail(make_error(ErrorCode::mismatch, "ranks {} and {} disagree on call {} or an earlier one", rank, peer,
+                    call));
+}
+
 std::optional<std::string> AbortState::unmet_need() const {
   // Ranks that all meet on the host launch nothing that lacks its partner.
   if (!departures.any() || (ranks_.processes() == 1 && sets_.size() == 1)) return std::nullopt;

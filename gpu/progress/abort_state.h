@@ -42,6 +42,7 @@ class AbortState final : public net::StopSource, Membership::Subscriber {
   [[noreturn]] void fail_and_throw(const Error& reason);  // Throws the verdict, which may be an earlier one.
   [[noreturn]] void throw_verdict();                      // Once it has stopped. Waits for the verdict.
   bool accept(std::optional<std::uint64_t> differing_call);  // The result of an audit. False if it found one.
+  void fail_to_agree(int rank, int peer, std::uint64_t call);   // For data that came with another hash.
   void report_disconnect(int process, const std::string& why);  // Of a transport.
 
   // A process that has stopped takes its buffers back at once, before word of that arrives. So whoever reads

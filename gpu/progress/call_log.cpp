@@ -76,17 +76,18 @@ std::optional<std::uint64_t> CallLog::hash_at(const Ring& ring, std::uint64_t nu
   return hash;
 }
 
-CallLog::News CallLog::news_for(int process) {
-  News news{calls()};
+std::uint64_t CallLog::news_for(int process, std::vector<std::uint64_t>& hashes) {
+  const std::uint64_t last = calls();
   std::uint64_t& sent = others_[process].sent;
-  for (std::uint64_t number = news.last; number > sent; --number) {
+  hashes.clear();
+  for (std::uint64_t number = last; number > sent; --number) {
     const std::optional<std::uint64_t> hash = hash_at(ring(), number);
     if (!hash) break;
-    news.hashes.push_back(*hash);
+    hashes.push_back(*hash);
   }
-  std::ranges::reverse(news.hashes);
-  if (!news.hashes.empty()) sent = news.last;
-  return news;
+  std::ranges::reverse(hashes);
+  if (!hashes.empty()) sent = last;
+  return last;
 }
 
 // Entries that the sender skipped are 0, and are not compared.

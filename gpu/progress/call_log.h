@@ -1,8 +1,9 @@
 // How ranks that don't meet on the host notice that they disagree, with nobody waiting for it.
 //
 // Each process numbers its collectives and writes a running hash of them into a ring. Processes of one host
-// read each other's rings. Over a network the new hashes go ahead of any signal, and to the next process in
-// any case. So by the time that a rank has data from another, it can see whether the two made the same calls.
+// read each other's rings. Over a network the new hashes go with any data or signal, and soon to the next
+// process in any case. So by the time that a rank has data from another, it can see whether the two made the
+// same calls.
 #pragma once
 
 #include <atomic>
@@ -60,12 +61,10 @@ class CallLog {
   bool has_any_made(std::uint64_t number) const;            // Here, or in a process whose log is mapped.
   SharedDescriptor descriptor(std::uint64_t number) const;  // Null if it is yet to come, or long past.
 
-  // The hashes up to call `last` that a process has yet to be sent. These two are for one thread at a time.
-  struct News {
-    std::uint64_t last = 0;
-    std::vector<std::uint64_t> hashes;
-  };
-  News news_for(int process);
+  // These three are for one thread at a time.
+  bool has_news_for(int process) const { return others_[process].sent < calls(); }
+  // Gives the hashes that a process has yet to be sent, and returns the number of the last.
+  std::uint64_t news_for(int process, std::vector<std::uint64_t>& hashes);
   void receive(int process, std::uint64_t last, net::Bytes hashes);
 
   // The number of the first call that is known to differ from this process's.

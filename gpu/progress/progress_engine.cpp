@@ -12,6 +12,10 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr net::Duration urgent_tick = 10ms;
+// A kernel that has needed nothing for so long stands behind other work or waits for a late rank, and then
+// loses a thousandth of that time to a pause.
+constexpr net::Duration longest_spin = 100ms;
+constexpr net::Duration urgent_pause = 100us;
 constexpr net::Duration busy_pause = 1ms;     // Between looks at a data plane that has work.
 constexpr net::Duration polled_pause = 20ms;  // And at one whose work would come unannounced.
 
@@ -87,6 +91,8 @@ Activity ProgressEngine::advance_data(Client* only) {
   is_advancing_ = true;
   Activity most = Activity::idle;
   for (const Opened& opened : transports_) most = std::max(most, opened.transport->progress());
+  // To poll on beside a caller that does so too would only take its core and its lock.
+  if (std::exchange(is_driven_, only != nullptr) && only == nullptr) most = std::min(most, Activity::waiting);
   if (only != nullptr) {
     most = std::max(most, only->advance());
   } else {
@@ -129,7 +135,8 @@ net::Duration ProgressEngine::advance_control(bool was_woken) try {
   return urgent_tick;
 }
 
-// A kernel can't wake a thread, so pauses stay short while work may come from one. They grow with idleness.
+// A kernel can't wake a thread, so this one spins while one is known to need it, and keeps its pauses short
+// while work may come from one. They grow with idleness.
 void ProgressEngine::run() {
   net::Time last_work;
   net::Time last_traffic;
@@ -142,24 +149,25 @@ void ProgressEngine::run() {
     const Activity activity = advance_data(nullptr);
     const net::Time now = platform.now();
     if (activity == Activity::moved) since = Since::worked;
-    if (activity == Activity::moved || (was_woken && activity == Activity::waiting)) last_work = now;
+    if (activity == Activity::moved || (was_woken && activity >= Activity::waiting)) last_work = now;
     if (has_traffic_.exchange(false) || activity >= Activity::waiting) last_traffic = now;
     const bool is_quiet = now - last_traffic > polled_pause;
     may_doze_ = is_quiet;
 
     const net::Duration idle = now - last_work;
-    if (idle < 100us && !was_woken && now - last_control < busy_pause) {
+    const bool spins = idle < (activity == Activity::urgent ? longest_spin : 100us);
+    if (spins && !was_woken && now - last_control < busy_pause) {
       platform.yield(std::exchange(since, Since::polled));
       continue;
     }
     last_control = now;
     net::Duration pause = std::min(advance_control(was_woken), idle / 4);
     if (!is_quiet || !may_doze) {
-      pause = std::min(pause, busy_pause);
+      pause = std::min(pause, activity == Activity::urgent ? urgent_pause : busy_pause);
     } else if (!arm_transports() || activity == Activity::polled) {
       pause = std::min(pause, polled_pause);
     }
-    if (idle >= 100us) sockets_->wait(pause);
+    if (!spins) sockets_->wait(pause);
   }
 }
 

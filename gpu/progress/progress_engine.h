@@ -87,6 +87,7 @@ class ProgressEngine {
   std::vector<Opened> transports_;
   std::vector<Client*> clients_;
   bool is_advancing_ = false;
+  bool is_driven_ = false;  // A caller has advanced the transports since the thread last looked.
 
   std::atomic<bool> is_running_ = false;
   std::atomic<bool> is_stopping_ = false;

@@ -1,6 +1,7 @@
 #include "progress/proxy.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace lockstep {
 
@@ -11,11 +12,7 @@ Proxy::Proxy(JoinedJob& job, const RankMap& ranks, CallLog& log, AbortState& abo
       log_(log),
       abort_(abort),
       channel_to_(ranks.processes()) {
-  servers_[static_cast<std::size_t>(Service::call_log)].receive =
-      [this](int process, const MessageHeader& header, net::Bytes hashes) {
-        log_.receive(process, header.words[0], hashes);
-        abort_.accept(log_.audit(process));
-      };
+  servers_[static_cast<std::size_t>(Service::call_log)].receive = [](auto...) {};  // Its notes say all.
   const auto lock = engine_.lock_data();
   engine_.add(*this);
 }
@@ -44,12 +41,10 @@ void Proxy::connect(int process, TransportKind kind, const TransportAddress& add
   channel_to_[process] = &channel;
 }
 
-void Proxy::serve(Service service, Receiver receive, std::function<Activity()> poll) {
-  if (poll) engine_.start();
+void Proxy::serve(Service service, Handlers handlers) {
+  if (handlers.poll) engine_.start();
   const auto lock = engine_.lock_data();
-  Server& server = servers_[static_cast<std::size_t>(service)];
-  server.receive = std::move(receive);
-  server.poll = std::move(poll);
+  static_cast<Handlers&>(servers_[static_cast<std::size_t>(service)]) = std::move(handlers);
   engine_.expect_data();
 }
 
@@ -60,38 +55,87 @@ void Proxy::send(int process, Service service, MessageHeader header, net::Bytes 
   engine_.expect_data();
 }
 
-MemoryKey Proxy::register_memory(std::span<std::byte> memory) {
+void Proxy::lend(int process, Service service, MessageHeader header, net::Loan payload) {
   const auto lock = engine_.lock_data();
-  return network_->register_memory(memory);
+  header.tag = static_cast<std::uint32_t>(service);
+  network_->lend(process, header, std::move(payload));
+  engine_.expect_data();
 }
 
-void Proxy::deregister_memory(MemoryKey key) {
+Proxy::Registration Proxy::register_memory(Region region) {
   const auto lock = engine_.lock_data();
-  network_->deregister_memory(key);
+  const auto deregister = [engine = std::weak_ptr(job_.engine),
+                           channel =
+                               std::weak_ptr(channels_.rbegin()->second.channel)](const MemoryKey* key) {
+    const std::unique_ptr<const MemoryKey> owned(key);
+    const std::shared_ptr<ProgressEngine> running = engine.lock();
+    if (!running) return;
+    const auto its_lock = running->lock_data();
+    if (const std::shared_ptr<Channel> open = channel.lock()) open->deregister_memory(*key);
+    running->expect_data();
+  };
+  return {new MemoryKey(network_->register_memory(std::move(region))), deregister};
 }
 
-void Proxy::send_call_hashes(int process) {
-  const CallLog::News news = log_.news_for(process);
-  if (!news.hashes.empty())
-    send(process, Service::call_log, {.words = {news.last}}, std::as_bytes(std::span(news.hashes)));
+// A note is the hashes that the process has yet to be sent, and then the number of the last.
+net::Bytes Proxy::news_for(int process) {
+  const std::uint64_t last = log_.news_for(process, news_);
+  if (!news_.empty()) news_.push_back(last);
+  return std::as_bytes(std::span(news_));
 }
 
-// A signal lets its target use data, so none goes out while ranks are known to disagree. Hashes from a
-// network are audited as they arrive, and again when this process catches up with them (Engine::announce).
-void Proxy::put(int process, const Put& put) {
+// Hashes from a network are audited as they arrive, and again when this process catches up with them
+// (Engine::announce).
+void Proxy::noted(int process, net::Bytes note) {
+  std::uint64_t last = 0;
+  std::memcpy(&last, note.last(sizeof last).data(), sizeof last);
+  log_.receive(process, last, note.first(note.size() - sizeof last));
+  abort_.accept(log_.audit(process));
+}
+
+// It still gets the hashes.
+bool Proxy::withholds_data_from(int process) {
+  if (abort_.accept(log_.audit_mapped()) && !abort_.flags.is_stopped()) return false;
+  if (const net::Bytes news = news_for(process); !news.empty()) network_->send(process, {}, {}, news);
+  return true;
+}
+
+PendingPut Proxy::put(int process, const Put& put) {
   const auto lock = engine_.lock_data();
-  if (put.signal) {
-    send_call_hashes(process);
-    if (!abort_.accept(log_.audit_mapped()) || abort_.flags.is_stopped()) return;
-  }
-  network_->put(process, put, puts_.emplace_back(Completion::pending));
+  if (withholds_data_from(process)) return {};
   forget_ended_puts();
   engine_.expect_data();
+  return puts_.emplace_back(network_->put(process, put, news_for(process)));
+}
+
+void Proxy::send_call_data(int process, Service service, MessageHeader header, net::Loan payload) {
+  const auto lock = engine_.lock_data();
+  if (withholds_data_from(process)) return;
+  header.tag = static_cast<std::uint32_t>(service);
+  const net::Bytes note = news_for(process);
+  if (payload->bytes.size() <= network_->most_bytes_worth_copying()) {
+    network_->send(process, header, payload->bytes, note);
+  } else {
+    network_->lend(process, header, std::move(payload), note);
+  }
+  engine_.expect_data();
+}
+
+// Ranks that disagree may all wait, and send nothing. Calls that keep coming don't each need a message for
+// that.
+Activity Proxy::send_news_to_next() {
+  const int next = (ranks_.self + 1) % ranks_.processes();
+  if (network_ == nullptr || channel_to_[next] != network_ || !log_.has_news_for(next)) return Activity::idle;
+  const net::Time now = engine_.platform.now();
+  if (now - last_news_ < std::chrono::milliseconds(2)) return Activity::waiting;
+  last_news_ = now;
+  network_->send(next, {}, {}, news_for(next));
+  return Activity::idle;
 }
 
 // The channel has told its listener of any that failed.
 void Proxy::forget_ended_puts() {
-  while (!puts_.empty() && puts_.front() != Completion::pending) puts_.pop_front();
+  while (!puts_.empty() && puts_.front().expired()) puts_.pop_front();
 }
 
 // Nothing is lost if the other end is stopped, so what does not move counts for no more than a second.
@@ -113,24 +157,28 @@ void Proxy::or_fail(Step step) try {
   failed({ErrorCode::out_of_memory, "there is no memory left for messages between processes"});
 }
 
-void Proxy::received(int process, const MessageHeader& header, net::Bytes payload) {
+net::Loan Proxy::landing(int /*process*/, const MessageHeader& header, std::size_t bytes, bool may_recall) {
+  const Server& server = servers_.at(header.tag);
+  return server.landing && server.early.empty() ? server.landing(header, bytes, may_recall) : nullptr;
+}
+
+void Proxy::received(int process, const MessageHeader& header, const Payload& payload) {
   or_fail([&] {
     Server& server = servers_.at(header.tag);
     if (server.receive && server.early.empty()) return server.receive(process, header, payload);
-    server.early.push_back({process, header, {payload.begin(), payload.end()}});
+    server.early.push_back({process, header, {payload.bytes.begin(), payload.bytes.end()}});
   });
 }
 
 Activity Proxy::advance() {
   Activity most = Activity::idle;
   or_fail([&] {
-    const int next = (ranks_.self + 1) % ranks_.processes();
-    if (network_ != nullptr && channel_to_[next] == network_) send_call_hashes(next);
+    most = send_news_to_next();
     for (Server& server : servers_) {
       for (; server.receive && !server.early.empty(); most = Activity::moved) {
         const Held held = std::move(server.early.front());
         server.early.pop_front();
-        server.receive(held.process, held.header, held.payload);
+        server.receive(held.process, held.header, {held.payload});
       }
       if (server.poll) most = std::max(most, server.poll());
     }

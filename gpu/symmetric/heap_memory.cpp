@@ -32,6 +32,17 @@ HeapMemory::HeapMemory(CommState& comm, std::size_t bytes, const HeapOptions& op
     for (auto& [index, site] : sites_) publish(site);
     for (const int rank : comm.local_ranks()) fill(rank, 0, first_byte_ / 4, comm.settings.first_epoch);
   });
+  if (!on_host() && comm.routes.is_direct()) give_to_network();
+}
+
+void HeapMemory::give_to_network() {
+  for (std::map<int, MemoryKey>& keys : comm_.group->all_or_none([&] {
+         std::map<int, MemoryKey> own;
+         for (const auto& [rank, memory] : own_)
+           own[rank] = in_network_.emplace_back(comm_, rank, memory, SharedMemory::Where::device).key();
+         return own;
+       }))
+    keys_.merge(keys);
 }
 
 TransportKind HeapMemory::route_to(int rank) const {
@@ -50,11 +61,12 @@ void HeapMemory::choose_place(HeapPlace wanted) {
   const std::vector<Reach> findings = comm_.group->all_or_none([&] {
     const int self = comm_.local_ranks()[0];
     for (int rank = 0; rank < comm_.ranks(); ++rank) {
-      if (route_to(rank) != TransportKind::peer)
+      if (route_to(rank) == TransportKind::shm)
         return Reach{fmt::format("rank {} reaches rank {} by {}", self, rank, name(route_to(rank)))};
     }
     bool has_atomics = true;
-    for (const std::vector<std::string>& of_process : identities) {
+    for (int process = 0; const std::vector<std::string>& of_process : identities) {
+      if (comm_.routes.need_proxy(comm_.group->self(), process++)) continue;
       for (const std::string& identity : of_process) {
         for (const auto& [index, site] : sites_) {
           if (!can_map(site.device, identity))
@@ -68,10 +80,13 @@ void HeapMemory::choose_place(HeapPlace wanted) {
   });
   for (const auto& [obstacle, has_atomics] : findings) {
     if (wanted == HeapPlace::device && !obstacle.empty())
-      fail(ErrorCode::unavailable, "a symmetric heap can be on the GPUs only if all map each other, and {}",
+      fail(ErrorCode::unavailable,
+           "a symmetric heap can be on the GPUs only if all map each other that no network joins, and {}",
            obstacle);
     if (!has_atomics) atomics_ = wanted == HeapPlace::device ? Atomics::missing : Atomics::proxy;
   }
+  if (comm_.routes.uses_network && std::ranges::count(findings, "", &Reach::obstacle) == std::ssize(findings))
+    atomics_ = Atomics::owner;
   if (wanted == HeapPlace::host) atomics_ = Atomics::proxy;
 }
 
@@ -81,8 +96,10 @@ HeapMemory::Tickets HeapMemory::allocate() {
   const bool is_mapped_elsewhere = mapped_ranks_.size() > comm_.local_ranks().size();
   Tickets tickets;
   for (const int rank : comm_.local_ranks()) {
-    own_[rank] = SharedMemory::allocate(site_of(rank).device, end_byte_ + (on_host() ? sizeof(RmaFifo) : 0),
+    own_[rank] = SharedMemory::allocate(site_of(rank).device, end_byte_,
                                         on_host() ? SharedMemory::Where::host : SharedMemory::Where::device);
+    if (has_proxy())
+      fifos_[rank] = SharedMemory::allocate(site_of(rank).device, sizeof(RmaFifo), SharedMemory::Where::host);
     if (is_mapped_elsewhere) tickets[rank] = own_[rank].ticket();
   }
   return tickets;
@@ -93,7 +110,7 @@ void HeapMemory::map(std::span<const Tickets> by_process) {
     site.entries.resize(comm_.ranks());
     for (const auto& [rank, memory] : own_) {
       site.entries[rank] = {memory.data(),
-                            on_host() ? reinterpret_cast<RmaFifo*>(memory.data() + end_byte_) : nullptr};
+                            has_proxy() ? reinterpret_cast<RmaFifo*>(fifos_[rank].data()) : nullptr};
     }
     for (const Tickets& tickets : by_process) {
       for (const auto& [rank, ticket] : tickets) {

@@ -1,12 +1,14 @@
 // Where a heap lives, and how each GPU of this process reaches each rank's copy.
 #pragma once
 
+#include <list>
 #include <map>
 #include <optional>
 
 #include "comm/comm_state.h"
 #include "device/memory.h"
 #include "device/shareable.h"
+#include "engine/network_memory.h"
 #include "lockstep/symmetric/areas.h"
 #include "lockstep/symmetric/heap.h"
 
@@ -29,6 +31,9 @@ class HeapMemory {
   HeapMemory(CommState& comm, std::size_t bytes, const HeapOptions& options);
 
   bool on_host() const { return atomics_ == Atomics::proxy; }
+  bool has_proxy() const { return on_host() || atomics_ == Atomics::owner; }
+  bool is_direct() const { return !keys_.empty(); }  // Whether NICs read and write it.
+  MemoryKey key_of(int rank) const { return keys_.at(rank); }
   std::size_t first_byte() const { return first_byte_; }
   std::size_t end_byte() const { return end_byte_; }
   const std::vector<int>& mapped_ranks() const { return mapped_ranks_; }
@@ -53,6 +58,7 @@ class HeapMemory {
   using Tickets = std::map<int, std::string>;  // By rank.
   Tickets allocate();
   void map(std::span<const Tickets> by_process);
+  void give_to_network();
   void publish(Site& site);
 
   CommState& comm_;
@@ -61,7 +67,10 @@ class HeapMemory {
   Atomics atomics_ = Atomics::native;
   std::vector<int> mapped_ranks_;
   std::optional<PinnedMemory> faults_;
-  std::map<int, SharedMemory> own_;  // By rank. On the host, its FIFO follows its heap.
+  std::map<int, SharedMemory> own_;  // By rank.
+  std::map<int, SharedMemory> fifos_;
+  std::list<NetworkMemory> in_network_;
+  std::map<int, MemoryKey> keys_;
   std::vector<SharedMemory> mappings_;
   std::map<int, Site> sites_;  // By the device's index.
 };

@@ -1,10 +1,11 @@
-// The host's side of the kernels' FIFOs, for a heap in host memory. It makes no call to the driver, so
-// nothing that waits for a GPU can hold it up.
+// The host's side of the kernels' FIFOs, for the ranks that are not mapped and for atomics that the GPUs
+// can't do.
 #pragma once
 
 #include <map>
 
 #include "progress/proxy_fifo_reader.h"
+#include "symmetric/heap_access.h"
 #include "symmetric/heap_memory.h"
 
 namespace lockstep::symmetric {
@@ -14,23 +15,33 @@ class RmaProxy {
  public:
   RmaProxy(CommState& comm, const HeapMemory& memory, std::uint32_t heap);
 
-  bool poll();  // Starts the requests that kernels have posted. Returns whether there were any.
-  void receive(int process, const MessageHeader& header, net::Bytes payload);
+  Activity poll();  // Starts the requests that kernels have posted, and goes on with those under way.
+  void receive(int process, const MessageHeader& header, const Payload& payload);
+  net::Loan landing(const MessageHeader& header, std::size_t bytes);
 
   // Whether all that a local rank has posted is complete.
-  bool is_idle(int rank) const { return fifos_.at(rank).is_idle(); }
+  bool is_idle(int rank) const { return ranks_.at(rank).fifo.is_idle(); }
 
  private:
+  struct Served {
+    ProxyFifoReader<RmaFifo> fifo;
+    std::unique_ptr<HeapAccess> access;
+    std::map<std::uint64_t, RmaOp> open;  // By ticket, where NICs write the heap.
+  };
+
   std::byte* address(int rank, std::uint64_t offset, std::uint64_t bytes) const;
-  std::byte* local_side(int rank, RmaRequest& request) const;
+  bool may_go_direct(const Served& origin, const RmaOp& op) const;
   void start(int rank, std::uint64_t ticket, RmaRequest& request);
-  void complete(int rank, std::uint64_t ticket, net::Bytes answer);
+  void send(int process, const MessageHeader& header, const Payload& payload);
+  void send_after_put(int from, int to, const MessageHeader& header, std::uint64_t from_offset,
+                      std::uint64_t to_offset);
+  void serve(int process, const MessageHeader& header, const Payload& payload);
+  void complete(int rank, std::uint64_t ticket, const Payload& answer);
 
   CommState& comm_;
   const HeapMemory& memory_;
-  const std::vector<RankEntry>& entries_;  // Host memory has one address for all GPUs and the CPU.
   std::uint32_t heap_;
-  std::map<int, ProxyFifoReader<RmaFifo>> fifos_;  // By rank.
+  std::map<int, Served> ranks_;
 };
 
 // The proxies of one communicator's heaps in a process, and the service that carries their messages. The data

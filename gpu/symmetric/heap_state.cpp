@@ -57,7 +57,8 @@ HeapState::HeapState(CommState& its_comm, std::uint32_t its_number, std::size_t 
       world_team = open_team({0, 0, 0, 1, comm.ranks(), false});
       shared_team = open_team({0, 1, 0, 1, static_cast<int>(memory.mapped_ranks().size()), true});
       comm.abort().explain_with(this, [this] { return fault(); });
-      if (memory.on_host()) comm.extension<HeapDirectory>().add(number, proxy_.emplace(comm, memory, number));
+      if (memory.has_proxy())
+        comm.extension<HeapDirectory>().add(number, proxy_.emplace(comm, memory, number));
     });
   } catch (...) {
     withdraw();

@@ -42,6 +42,41 @@ TagMatcher::Advance TagMatcher::advance() {
   return result;
 }
 
+std::byte* TagMatcher::window_slot(const TaggedRequest& request, int owner, int number) const {
+  const kernels::Path path = windows_.path(request.rank(), request.partner());
+  const Windows::View& view = windows_.view(comm.devices[request.rank()]);
+  const bool is_on_gpu =
+      path == kernels::Path::near || (path == kernels::Path::forwarded && windows_.is_direct());
+  return (is_on_gpu ? view.spare : view.far_spare)[owner] + number * (windows_.spare_bytes() / tagged_slots);
+}
+
+void TagMatcher::start_sending(const TaggedRequest& send, TaggedRequest::Piece& piece) {
+  std::byte* target = piece.slot->memory;
+  if (piece.receivers_slot >= 0) {
+    target = windows_.path(send.rank(), send.partner()) == kernels::Path::forwarded
+                 ? window_slot(send, send.rank(), piece.slot->number)
+                 : window_slot(send, send.partner(), piece.receivers_slot);
+  }
+  staging_.at(send.rank()).copy(*piece.slot, target, send.data + piece.offset, piece.bytes);
+  piece.copying = true;
+}
+
+void TagMatcher::send_piece(const TaggedRequest& send, const TaggedRequest::Piece& piece) {
+  if (piece.receivers_slot < 0) {
+    return transmit(PacketKind::piece, send, piece.offset, 0,
+                    {send.on_gpu ? piece.slot->memory : send.data + piece.offset, piece.bytes});
+  }
+  if (windows_.path(send.rank(), send.partner()) == kernels::Path::forwarded) {
+    const auto place =
+        NetworkMemory::Place::at(device_address(window_slot(send, send.partner(), piece.receivers_slot)));
+    piece.slot->put = comm.group->proxy.put(
+        comm.process_of(send.partner()),
+        {place.key, place.offset, {window_slot(send, send.rank(), piece.slot->number), piece.bytes}});
+    if (comm.abort().flags.is_stopped()) return;  // The put may have been dropped.
+  }
+  transmit(PacketKind::placed, send, piece.offset);
+}
+
 void TagMatcher::advance_send(TaggedRequest& send, Advance& result) {
   if (send.earlier_work && stream_has_caught_up(send)) transmit(PacketKind::ready, send);
   StagingSlots& staging = staging_.at(send.rank());
@@ -49,14 +84,12 @@ void TagMatcher::advance_send(TaggedRequest& send, Advance& result) {
     if (!send.on_gpu || piece.copying) continue;
     piece.slot = staging.take(true);
     if (piece.slot == nullptr) break;
-    staging.copy(*piece.slot, piece.slot->memory, send.data + piece.offset, piece.bytes);
-    piece.copying = true;
+    start_sending(send, piece);
   }
   for (; !send.pieces.empty(); send.pieces.pop_front()) {
     const TaggedRequest::Piece& piece = send.pieces.front();
     if (send.on_gpu && !(piece.copying && piece.slot->copied.has_passed())) break;
-    transmit(PacketKind::piece, send, piece.offset, 0,
-             {send.on_gpu ? piece.slot->memory : send.data + piece.offset, piece.bytes});
+    send_piece(send, piece);
     if (send.on_gpu) staging.give_back(*piece.slot);
     send.moved_bytes += piece.bytes;
     result.moved = true;
@@ -100,8 +133,11 @@ void TagMatcher::pull_pieces(TaggedRequest& receive, const Offer& offer, Advance
     StagingSlots::Slot* slot = left == 0 ? nullptr : staging.take(false);
     if (slot == nullptr) return;
     const bool between_gpus = twin != nullptr && receive.on_gpu;
-    const std::size_t bytes = between_gpus ? left : std::min(left, StagingSlots::slot_bytes);
-    receive.pieces.push_back({offset, bytes, slot, between_gpus});
+    const bool names_slot = receive.on_gpu && !comm.is_local(offer.envelope.source) && offer.eager.empty();
+    const std::size_t bytes = between_gpus ? left
+                                           : std::min(left, names_slot ? windows_.spare_bytes() / tagged_slots
+                                                                       : StagingSlots::slot_bytes);
+    receive.pieces.push_back({offset, bytes, slot, between_gpus, names_slot ? slot->number : -1});
     receive.pulled_bytes += bytes;
     result.moved = true;
     if (between_gpus) {
@@ -109,20 +145,25 @@ void TagMatcher::pull_pieces(TaggedRequest& receive, const Offer& offer, Advance
     } else if (!offer.eager.empty()) {
       accept_piece(receive, offset, offer.eager);
     } else if (twin != nullptr) {
-      accept_piece(receive, offset, {twin->data + offset, bytes});
+      accept_piece(receive, offset, net::Bytes(twin->data + offset, bytes));
     } else {
-      transmit(PacketKind::pull, receive, offset, bytes);
+      transmit(PacketKind::pull, receive, offset,
+               static_cast<std::uint64_t>(receive.pieces.back().receivers_slot + 1) << 32 | bytes);
     }
   }
 }
 
-void TagMatcher::accept_piece(TaggedRequest& receive, std::size_t offset, net::Bytes bytes) {
+void TagMatcher::accept_piece(TaggedRequest& receive, std::size_t offset, std::optional<net::Bytes> bytes) {
   const auto piece = std::ranges::find(receive.pieces, false, &TaggedRequest::Piece::copying);
-  if (piece == receive.pieces.end() || piece->offset != offset || piece->bytes != bytes.size())
+  if (piece == receive.pieces.end() || piece->offset != offset ||
+      (bytes ? piece->bytes != bytes->size() : piece->receivers_slot < 0))
     throw receive.error(ErrorCode::corrupt, "got a piece that it did not ask for");
-  std::memmove(receive.on_gpu ? piece->slot->memory : receive.data + offset, bytes.data(), bytes.size());
+  if (bytes)
+    std::memmove(receive.on_gpu ? piece->slot->memory : receive.data + offset, bytes->data(), bytes->size());
   if (!receive.on_gpu) return retire_piece(receive);
-  staging_.at(receive.rank()).copy(*piece->slot, receive.data + offset, piece->slot->memory, bytes.size());
+  const std::byte* landed =
+      bytes ? piece->slot->memory : window_slot(receive, receive.rank(), piece->receivers_slot);
+  staging_.at(receive.rank()).copy(*piece->slot, receive.data + offset, landed, piece->bytes);
   piece->copying = true;
 }
 

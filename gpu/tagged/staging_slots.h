@@ -1,11 +1,15 @@
-// The few slots through which one rank's tagged messages pass, piece by piece. On a GPU they are pinned.
+// The few slots through which one rank's tagged messages pass, piece by piece. On a GPU each has pinned
+// memory, for a partner whose buffer is the host's, and a place in the rank's windows, for a GPU of another
+// process.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <optional>
 #include <vector>
 
 #include "device/memory.h"
+#include "engine/windows.h"
 #include "lockstep/gpu.h"
 
 namespace lockstep {
@@ -13,14 +17,15 @@ namespace lockstep {
 class StagingSlots {
  public:
   static constexpr std::size_t slot_bytes = 128 << 10;
-  // A slot for receiving is taken for a round trip, and one for sending just for a copy.
   static constexpr int receiving_slots = 16;
-  static constexpr int sending_slots = 4;
+  static constexpr int sending_slots = tagged_slots - receiving_slots;
 
   struct Slot {
     std::byte* memory;
     Marker copied;
     bool sends;
+    int number;
+    PendingPut put = {};  // That reads it.
   };
 
   explicit StagingSlots(const Device& device) : stream_(device) {
@@ -28,15 +33,17 @@ class StagingSlots {
     if (device.gpu() != nullptr) pinned_.emplace(device, slots * slot_bytes);
     for (int i = 0; i < slots; ++i) {
       std::byte* memory = pinned_ ? pinned_->data() + i * slot_bytes : nullptr;
-      give_back(slots_.emplace_back(Slot{memory, Marker(device), i < sending_slots}));
+      give_back(slots_.emplace_back(Slot{memory, Marker(device), i < sending_slots, i}));
     }
   }
 
   Slot* take(bool sends) {  // Null if none is free.
     std::vector<Slot*>& free = free_[sends ? 1 : 0];
-    if (free.empty()) return nullptr;
-    Slot* slot = free.back();
-    free.pop_back();
+    const auto unread =
+        std::find_if(free.rbegin(), free.rend(), [](const Slot* it) { return it->put.expired(); });
+    if (unread == free.rend()) return nullptr;
+    Slot* slot = *unread;
+    free.erase(std::next(unread).base());
     return slot;
   }
   void give_back(Slot& slot) { free_[slot.sends ? 1 : 0].push_back(&slot); }

@@ -34,20 +34,22 @@ std::string TaggedRequest::describe() const {
 // process needs none, since the threads that wait move all messages.
 TagMatcher::TagMatcher(CommState& served) : comm(served), some_ended_(served.runtime.platform) {
   if (comm.group->processes() == 1) return;
-  const auto receive = [this](int /*process*/, const MessageHeader& header, net::Bytes payload) {
+  const auto receive = [this](int /*process*/, const MessageHeader& header, const Payload& payload) {
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock) return add_to_backlog(header, payload);
+    if (!lock) return add_to_backlog(header, payload.bytes);
     read_backlog();
-    read(header, payload);
+    read(header, payload.bytes);
     advance();
   };
-  comm.group->proxy.serve(Service::tagged, receive, [this] {
-    const std::unique_lock lock(mutex_, std::try_to_lock);
-    if (!lock) return Activity::waiting;
-    const Advance result = advance();
-    if (result.moved || result.busy) return Activity::moved;
-    return sends_.empty() && offers_.empty() && unmatched_.empty() ? Activity::idle : Activity::waiting;
-  });
+  comm.group->proxy.serve(Service::tagged, {receive, [this] {
+                                              const std::unique_lock lock(mutex_, std::try_to_lock);
+                                              if (!lock) return Activity::waiting;
+                                              const Advance result = advance();
+                                              if (result.moved || result.busy) return Activity::moved;
+                                              return sends_.empty() && offers_.empty() && unmatched_.empty()
+                                                         ? Activity::idle
+                                                         : Activity::waiting;
+                                            }});
 }
 
 TagMatcher::~TagMatcher() { comm.group->proxy.end(Service::tagged); }
@@ -93,12 +95,13 @@ void TagMatcher::read(const MessageHeader& header, net::Bytes payload) {
     unmatched_[{envelope.destination, envelope.tag}].offers.push_back(&offer);
     return match(envelope.destination, envelope.tag);
   }
-  if (kind != PacketKind::ready && kind != PacketKind::piece && kind != PacketKind::withdrawn) {
+  if (kind != PacketKind::ready && kind != PacketKind::piece && kind != PacketKind::placed &&
+      kind != PacketKind::withdrawn) {
     if (const auto send = sends_.find(number); send != sends_.end()) read_as_sender(*send->second, header);
     return;
   }
   const auto entry = offers_.find(key);
-  if (entry == offers_.end()) return;
+  if (entry == offers_.end()) return kind == PacketKind::withdrawn ? take_back_slots(key) : void();
   Offer& offer = entry->second;
   if (kind == PacketKind::ready) {
     offer.ready = true;
@@ -106,9 +109,10 @@ void TagMatcher::read(const MessageHeader& header, net::Bytes payload) {
     forget(offer);
   } else if (kind == PacketKind::withdrawn) {
     end(*offer.receive, partner_gave_up(*offer.receive));
+    take_back_slots(key);
   } else {
     try {
-      accept_piece(*offer.receive, first, payload);
+      accept_piece(*offer.receive, first, kind == PacketKind::piece ? std::optional(payload) : std::nullopt);
     } catch (const Error& error) {
       transmit(PacketKind::refused, *offer.receive);
       end(*offer.receive, error);
@@ -119,15 +123,21 @@ void TagMatcher::read(const MessageHeader& header, net::Bytes payload) {
 void TagMatcher::read_as_sender(TaggedRequest& send, const MessageHeader& header) {
   switch (static_cast<PacketKind>(header.kind)) {
     case PacketKind::pull:
-      send.pieces.push_back({header.words[2], header.words[3]});
+      send.pieces.push_back({header.words[2], header.words[3] & UINT32_MAX});
+      if (send.on_gpu) send.pieces.back().receivers_slot = static_cast<int>(header.words[3] >> 32) - 1;
       return activate(send);
     case PacketKind::received:
       return end(send);
     case PacketKind::too_long:
       return end(send, too_long(send.envelope, header.words[2]));
     default:
-      return end(send, partner_gave_up(send));
+      return give_up(send, partner_gave_up(send));
   }
+}
+
+void TagMatcher::take_back_slots(const std::pair<int, std::uint64_t>& message) {
+  while (const auto promise = promised_.extract(message))
+    staging_.at(promise.mapped().first).give_back(*promise.mapped().second);
 }
 
 void TagMatcher::post(TaggedRequest& request) {
@@ -199,7 +209,11 @@ void TagMatcher::end(TaggedRequest& request, std::optional<Error> failure) {
   StagingSlots& staging = staging_.at(request.rank());
   if (request.on_gpu && !request.pieces.empty()) staging.drain();
   for (const TaggedRequest::Piece& piece : std::exchange(request.pieces, {})) {
-    if (piece.slot != nullptr) staging.give_back(*piece.slot);
+    if (!request.sends && piece.receivers_slot >= 0 && !piece.copying) {
+      promised_.insert({{request.envelope.source, request.number}, {request.rank(), piece.slot}});
+    } else if (piece.slot != nullptr) {
+      staging.give_back(*piece.slot);
+    }
   }
   if (request.sends) {
     sends_.erase(request.number);
@@ -224,10 +238,11 @@ void TagMatcher::end(TaggedRequest& request, std::optional<Error> failure) {
   some_ended_.ring();
 }
 
-// A local partner hears of it at once, since it may be copying from this buffer.
+// The partner hears of it once this side's copies are over. A local one must do so at once, since it may be
+// copying from this buffer.
 void TagMatcher::give_up(TaggedRequest& request, const Error& why) {
-  if (request.number != 0) transmit(request.sends ? PacketKind::withdrawn : PacketKind::refused, request);
   end(request, why);
+  if (request.number != 0) transmit(request.sends ? PacketKind::withdrawn : PacketKind::refused, request);
   read_backlog();
 }
 

@@ -3,6 +3,9 @@
 // A send makes an offer at once, so that matching follows the order of the calls, and says `ready` once its
 // stream has caught up. The receiver then pulls a piece for each slot that it has free, and says `received`
 // at the end. So nothing piles up anywhere, and no slot is held by a message that can't move.
+//
+// A piece comes in a packet. But between the GPUs of two processes, the pull names the receiver's slot, and
+// the sender writes there, by a copy or by a put, and says `placed`.
 #pragma once
 
 #include <fmt/core.h>
@@ -27,7 +30,8 @@ struct TaggedRequest {
     std::size_t offset;
     std::size_t bytes;
     StagingSlots::Slot* slot = nullptr;
-    bool copying = false;  // To or from the GPU.
+    bool copying = false;     // To or from the GPU.
+    int receivers_slot = -1;  // If the pull names it.
   };
 
   static constexpr std::size_t inactive = SIZE_MAX;
@@ -73,7 +77,18 @@ class TagMatcher {
   CommState& comm;
 
  private:
-  enum class PacketKind { offer, ready_offer, ready, pull, piece, received, too_long, withdrawn, refused };
+  enum class PacketKind {
+    offer,
+    ready_offer,
+    ready,
+    pull,
+    piece,
+    placed,
+    received,
+    too_long,
+    withdrawn,
+    refused
+  };
   struct Packet {
     MessageHeader header;
     std::vector<std::byte> payload;
@@ -101,6 +116,7 @@ class TagMatcher {
   bool read_backlog();
   void read(const MessageHeader& header, net::Bytes payload);
   void read_as_sender(TaggedRequest& send, const MessageHeader& header);
+  void take_back_slots(const std::pair<int, std::uint64_t>& message);
   void match(int destination, Tag tag);
   void end(TaggedRequest& request, std::optional<Error> failure = {});
   void give_up(TaggedRequest& request, const Error& why);
@@ -111,7 +127,11 @@ class TagMatcher {
   void advance_send(TaggedRequest& send, Advance& result);
   void advance_receive(TaggedRequest& receive, Advance& result);
   void pull_pieces(TaggedRequest& receive, const Offer& offer, Advance& result);
-  void accept_piece(TaggedRequest& receive, std::size_t offset, net::Bytes bytes);
+  void start_sending(const TaggedRequest& send, TaggedRequest::Piece& piece);
+  void send_piece(const TaggedRequest& send, const TaggedRequest::Piece& piece);
+  std::byte* window_slot(const TaggedRequest& request, int owner, int number) const;
+  // Without `bytes`, it is in its slot in the windows.
+  void accept_piece(TaggedRequest& receive, std::size_t offset, std::optional<net::Bytes> bytes);
   void retire_piece(TaggedRequest& receive);
   void activate(TaggedRequest& request);
   bool has_lost_partner(TaggedRequest& request, bool waits_for_good);
@@ -120,6 +140,9 @@ class TagMatcher {
   net::Mutex mutex_;
   net::Doorbell some_ended_;
   std::map<int, StagingSlots> staging_;  // By rank.
+  const Windows& windows_ = comm.queue_of(comm.local_ranks()[0]).engine().windows();
+  // Slots of receives that were given up, which their senders may still write. By source and number.
+  std::multimap<std::pair<int, std::uint64_t>, std::pair<int, StagingSlots::Slot*>> promised_;
   std::uint64_t last_number_ = 0;
   std::map<std::uint64_t, TaggedRequest*> sends_;
   std::map<std::pair<int, std::uint64_t>, Offer> offers_;  // By source and number.

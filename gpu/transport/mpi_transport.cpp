@@ -1,6 +1,6 @@
-// Packets over the MPI communicator that the job came from. A peer's id is its MPI rank + 1.
+// Packets over the MPI communicator that the job came from. A peer's id is its MPI rank + 1. A body is a
+// message of its own, which an MPI that knows CUDA may take from a GPU's memory and leave in another's.
 #include <algorithm>
-#include <cstring>
 #include <deque>
 #include <mutex>
 #include <numeric>
@@ -13,20 +13,27 @@
 
 namespace lockstep {
 
-// Lockstep's use of one MPI communicator. It counts the frames that it sends and receives, so that
+// Lockstep's use of one MPI communicator. It counts the messages that it sends and receives, so that
 // MPI_Finalize finds none under way. Any thread may call any method.
 class MpiHandle {
  public:
   struct Frame {
     int source;
-    std::unique_ptr<char[]> bytes;
-    std::size_t size;
+    net::Loan bytes;
   };
+  // MPI can't let go of a receive that has begun, so the handle keeps it, and the transport may end first.
+  struct Receive {
+    net::Loan room;
+    detail::MpiCalls::Request request;
+  };
+
+  static constexpr int frame_tag = 1;
 
   explicit MpiHandle(std::unique_ptr<detail::MpiCalls> calls)
       : calls_(std::move(calls)), sent_to_(calls_->size) {}
 
   int rank() const { return calls_->rank; }
+  bool takes_gpu_memory() const { return calls_->takes_gpu_memory; }
 
   std::string why_unusable() {
     const std::lock_guard lock(mutex_);
@@ -66,13 +73,19 @@ class MpiHandle {
     return texts;
   }
 
-  void send(int rank, std::vector<char> frame) {
+  void send(int rank, int tag, net::Loan message) {
     const std::lock_guard lock(mutex_);
-    if (closed_) fail(ErrorCode::network, "MPI was finalized while a communicator still used it");
-    if (failure_) throw Error(*failure_);
-    const Request request = calls_->send(frame, rank, 1);
+    require_open();
+    const Request request = calls_->send(net::text_of(message->bytes), rank, tag);
     ++sent_to_[rank];
-    if (!calls_->is_done(request)) sends_[rank].push_back({std::move(frame), request});
+    if (!calls_->is_done(request)) sends_[rank].push_back({std::move(message), request});
+  }
+
+  std::weak_ptr<Receive> receive(int rank, int tag, const net::Loan& room) {  // It expires once it is done.
+    const std::lock_guard lock(mutex_);
+    require_open();
+    return receives_.emplace_back(
+        std::make_shared<Receive>(Receive{room, calls_->receive(chars_of(room), rank, tag)}));
   }
 
   // Returns whether anything happened.
@@ -106,13 +119,27 @@ class MpiHandle {
  private:
   using Request = detail::MpiCalls::Request;
   struct Send {
-    std::vector<char> frame;
+    net::Loan message;
     Request request;
   };
 
-  static constexpr std::size_t largest_frame_bytes =
-      net::frame_prefix_bytes + sizeof(PacketHeader) + Channel::max_message_bytes;
   static constexpr int most_frames_at_once = 64;
+
+  static std::span<char> chars_of(const net::Loan& room) {
+    return {reinterpret_cast<char*>(room->bytes.data()), room->bytes.size()};
+  }
+
+  void require_open() const {
+    if (closed_) fail(ErrorCode::network, "MPI was finalized while a communicator still used it");
+    if (failure_) throw Error(*failure_);
+  }
+
+  // In the end it takes bodies too, since nobody is left to ask for them.
+  void await_frame() {
+    if (!room_) room_ = pool_.take(closed_ ? Channel::max_lent_bytes : PacketTransport::largest_frame_bytes);
+    receiving_ =
+        calls_->receive(chars_of(room_), detail::MpiCalls::any, closed_ ? detail::MpiCalls::any : frame_tag);
+  }
 
   bool move_frames(std::vector<Frame>& arrived) try {
     if (failure_) throw Error(*failure_);
@@ -121,20 +148,17 @@ class MpiHandle {
       for (; !queue.empty() && calls_->is_done(queue.front().request); queue.pop_front()) happened = true;
     }
     std::erase_if(sends_, [](const auto& entry) { return entry.second.empty(); });
-    const auto await_frame = [&] {
-      if (!room_) room_ = std::make_unique_for_overwrite<char[]>(largest_frame_bytes);
-      receiving_ = calls_->receive_any({room_.get(), largest_frame_bytes});
-    };
+    const auto bodies =
+        std::erase_if(receives_, [&](const auto& it) { return calls_->is_done(it->request); });
+    received_ += static_cast<std::int64_t>(bodies);
+    happened = happened || bodies > 0;
     if (!room_) await_frame();
     for (int count = 0; count < most_frames_at_once; ++count) {
       const auto status = calls_->received(receiving_);
       if (!status) break;
       ++received_;
       happened = true;
-      const bool is_large = status->bytes > largest_frame_bytes / 8;
-      auto bytes = is_large ? std::move(room_) : std::make_unique_for_overwrite<char[]>(status->bytes);
-      if (!is_large) std::memcpy(bytes.get(), room_.get(), status->bytes);
-      arrived.push_back({status->source, std::move(bytes), status->bytes});
+      if (!closed_) arrived.push_back({status->source, pool_.copy_of(room_->bytes.first(status->bytes))});
       await_frame();
     }
     return happened;
@@ -146,6 +170,8 @@ class MpiHandle {
   void drain() {
     if (failure_) throw Error(*failure_);
     if (!gathering_.empty()) return;
+    if (room_ && !calls_->cancel(receiving_)) ++received_;
+    room_ = nullptr;
     std::vector<std::int64_t> sent_here(sent_to_.size());
     const auto move_frames_until = [&](const auto& done) {
       net::Wait{platform_}.until([&] {
@@ -158,6 +184,7 @@ class MpiHandle {
     const std::int64_t expected = std::accumulate(sent_here.begin(), sent_here.end(), std::int64_t{0});
     move_frames_until([&] { return received_ == expected && sends_.empty(); });
     if (room_) calls_->cancel(receiving_);
+    for (const auto& unanswered : receives_) calls_->cancel(unanswered->request);
     calls_->free();
   }
 
@@ -166,7 +193,9 @@ class MpiHandle {
   std::mutex mutex_;
   std::unique_ptr<detail::MpiCalls> calls_;
   std::map<int, std::deque<Send>> sends_;  // By rank.
-  std::unique_ptr<char[]> room_;
+  std::vector<std::shared_ptr<Receive>> receives_;
+  net::BufferPool pool_;
+  net::Loan room_;
   Request receiving_ = 0;  // Into room_, if there is one.
   std::vector<std::int64_t> sent_to_;
   std::int64_t received_ = 0;
@@ -191,7 +220,7 @@ AllHandles& all_handles() {
 class MpiTransport final : public PacketTransport {
  public:
   MpiTransport(net::Platform& machine, std::shared_ptr<MpiHandle> mpi)
-      : PacketTransport(TransportKind::mpi, machine), mpi_(std::move(mpi)) {}
+      : PacketTransport(TransportKind::mpi, machine, 32 << 10), mpi_(std::move(mpi)) {}
 
   TransportAddress address() const override { return {static_cast<Peer>(mpi_->rank()) + 1}; }
   bool takes_new_channels() override { return true; }  // A second transport would take this one's packets.
@@ -199,26 +228,57 @@ class MpiTransport final : public PacketTransport {
  private:
   void reach(int /*process*/, const TransportAddress& /*address*/) override {}
 
-  void write(Peer peer, const PacketHeader& header, net::Bytes payload) override {
-    mpi_->send(static_cast<int>(peer - 1), net::make_frame(parts_of(header, payload)));
+  struct Arrival {
+    net::Loan frame;
+    Packet packet;
+    std::weak_ptr<MpiHandle::Receive> body;
+  };
+
+  // Every MPI has tags up to 32,767.
+  static int body_tag(const Packet& packet) {
+    return MpiHandle::frame_tag + 1 + static_cast<int>(packet.header.body_number % 32000);
+  }
+
+  static void prepare_for(const Packet& packet) {
+    if (packet.region && packet.region->gpu != nullptr) packet.region->gpu->make_current();
+  }
+
+  void write(Peer peer, Packet& packet) override {
+    const int rank = static_cast<int>(peer - 1);
+    mpi_->send(rank, MpiHandle::frame_tag, net::make_frame(packet.parts(), pool));
+    prepare_for(packet);
+    if (packet.body) mpi_->send(rank, body_tag(packet), std::move(packet.body));
   }
 
   bool poll() override {
     std::vector<MpiHandle::Frame> frames;
     const bool happened = mpi_->poll(frames);
-    for (const MpiHandle::Frame& frame : frames)
-      deliver_frame(frame.source + 1, {frame.bytes.get(), frame.size});
+    for (MpiHandle::Frame& frame : frames) {
+      std::optional<Packet> packet = open_frame(frame.source + 1, frame.bytes);
+      if (!packet) continue;
+      prepare_for(*packet);
+      Arrival arrival{std::move(frame.bytes), std::move(*packet)};
+      if (arrival.packet.body)
+        arrival.body = mpi_->receive(frame.source, body_tag(arrival.packet), arrival.packet.body);
+      arrivals_[frame.source + 1].push_back(std::move(arrival));
+    }
+    for (auto& [peer, queue] : arrivals_) {
+      for (; !queue.empty() && queue.front().body.expired(); queue.pop_front())
+        deliver(peer, queue.front().packet);
+    }
+    std::erase_if(arrivals_, [](const auto& entry) { return entry.second.empty(); });
     return happened;
   }
 
-  bool has_queued_packets() const override { return mpi_->has_sends_under_way(); }
+  bool has_queued_packets() const override { return mpi_->has_sends_under_way() || !arrivals_.empty(); }
 
   // What MPI has taken arrives by MPI_Finalize at the latest. A peer that is in there already can't answer.
   bool has_handed_over(Peer /*peer*/, net::Duration waited) const override {
-    return !has_queued_packets() && (waited >= std::chrono::seconds(1) || mpi_->is_closed());
+    return !mpi_->has_sends_under_way() && (waited >= std::chrono::seconds(1) || mpi_->is_closed());
   }
 
   std::shared_ptr<MpiHandle> mpi_;
+  std::map<Peer, std::deque<Arrival>> arrivals_;
 };
 
 }  // namespace
@@ -226,6 +286,10 @@ class MpiTransport final : public PacketTransport {
 std::string why_no_mpi(MpiHandle* mpi) {
   if (mpi != nullptr) return mpi->why_unusable();
   return "the job is neither from job_from_mpi, nor from mpirun's environment with LOCKSTEP_TRANSPORT=mpi";
+}
+
+std::string why_mpi_lacks_cuda(MpiHandle& mpi) {
+  return mpi.takes_gpu_memory() ? "" : "MPIX_Query_cuda_support says that this MPI takes no GPU memory";
 }
 
 std::unique_ptr<Transport> make_mpi_transport(net::Platform& platform, std::shared_ptr<MpiHandle> mpi) {

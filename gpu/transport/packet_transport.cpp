@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "lockstep/crc32.h"
 #include "vocabulary/fail.h"
 
 namespace lockstep {
@@ -17,6 +18,7 @@ class PacketTransport::PacketChannel final : public Channel {
 
   ~PacketChannel() override {
     for (const auto& [process, link] : links_) transport_.pending_flushes_ -= link.flush != nullptr ? 1 : 0;
+    for (const MemoryKey key : std::set(keys_)) PacketChannel::deregister_memory(key);
     transport_.channels_.erase(id_);
   }
 
@@ -27,32 +29,47 @@ class PacketTransport::PacketChannel final : public Channel {
     transport_.reached_.insert(address.id);
   }
 
-  MemoryKey register_memory(std::span<std::byte> memory) override {
-    memory_.push_back(memory);
-    return static_cast<MemoryKey>(memory_.size() - 1);
-  }
-  void deregister_memory(MemoryKey key) override { memory_.at(key) = {}; }
-
-  // The bytes are written or copied here, so a put completes at once.
-  void put(int process, const Put& put, Completion& completion) override {
-    bool is_sent = true;
-    std::size_t done = 0;
-    do {
-      const net::Bytes piece = put.bytes.subspan(done, std::min(put.bytes.size() - done, max_message_bytes));
-      const bool signals = put.signal && done + piece.size() == put.bytes.size();
-      const Put::Signal signal = put.signal.value_or(Put::Signal{});
-      is_sent = write(process, signals ? PacketHeader::Kind::put_with_signal : PacketHeader::Kind::put,
-                      {.words = {put.key, put.offset + done, signal.offset, signal.value}}, piece);
-      done += piece.size();
-    } while (is_sent && done < put.bytes.size());
-    completion = is_sent ? Completion::done : Completion::failed;
+  MemoryKey register_memory(Region region) override {
+    auto enrolled = std::make_shared<EnrolledRegion>(EnrolledRegion{std::move(region), id_});
+    transport_.enroll(*enrolled);
+    keys_.insert(transport_.next_key_);
+    transport_.regions_[transport_.next_key_] = std::move(enrolled);
+    return transport_.next_key_++;
   }
 
-  void send(int process, const MessageHeader& header, net::Bytes payload) override {
-    if (payload.size() > max_message_bytes)
-      refuse("a message of {} bytes is past the transports' limit of {}", payload.size(), max_message_bytes);
-    write(process, PacketHeader::Kind::message, header, payload);
+  void deregister_memory(MemoryKey key) override {
+    keys_.erase(key);
+    transport_.regions_.erase(key);
+    transport_.withdraw(key);
   }
+
+  PendingPut put(int process, const Put& put, net::Bytes note) override {
+    const Put::Signal signal = put.signal.value_or(Put::Signal{});
+    Packet packet{{.kind = put.signal ? PacketHeader::Kind::put_with_signal : PacketHeader::Kind::put,
+                   .message = {put.key, signal.key, {put.offset, signal.offset, signal.value}}},
+                  note};
+    if (!put.bytes.empty()) {
+      packet.region = region_around(put.bytes);
+      attach(packet, net::lend(put.bytes, packet.region));
+    }
+    const PendingPut pending = packet.body;
+    write(process, std::move(packet));
+    return pending;
+  }
+
+  void send(int process, const MessageHeader& header, net::Bytes payload, net::Bytes note) override {
+    require_within(payload.size(), max_message_bytes);
+    write(process, {{.message = header}, note, payload});
+  }
+
+  void lend(int process, const MessageHeader& header, net::Loan payload, net::Bytes note) override {
+    Packet packet{{.message = header}, note};
+    if (!payload->keeper && !transport_.allows_recall()) payload = transport_.pool.copy_of(payload->bytes);
+    if (!payload->bytes.empty()) attach(packet, std::move(payload));
+    write(process, std::move(packet));
+  }
+
+  std::size_t most_bytes_worth_copying() const override { return transport_.most_bytes_worth_copying_; }
 
   void flush(int process, Completion& completion) override {
     Link& link = links_.at(process);
@@ -61,7 +78,7 @@ class PacketTransport::PacketChannel final : public Channel {
     completion = Completion::pending;
     transport_.pending_flushes_ += std::exchange(link.flush, &completion) == nullptr ? 1 : 0;
     link.flush_began = transport_.platform.now();
-    if (!write(process, PacketHeader::Kind::flush, {}, {})) end_flush(link, Completion::failed);
+    if (!write(process, {{.kind = PacketHeader::Kind::flush}})) end_flush(link, Completion::failed);
   }
 
   void review_flushes() {
@@ -72,24 +89,45 @@ class PacketTransport::PacketChannel final : public Channel {
     }
   }
 
-  void deliver(Peer peer, const PacketHeader& header, net::Bytes payload) try {
+  void open(Peer peer, Packet& packet) try {
+    const PacketHeader& header = packet.header;
     const auto known = process_of_.find(peer);
-    if (has_failed_ || known == process_of_.end()) return;
+    if (has_failed_ || known == process_of_.end() || header.kind == PacketHeader::Kind::flushed) return;
     const int process = known->second;
     Link& link = links_.at(process);
-    if (header.kind == PacketHeader::Kind::flushed) {
-      link.flushed = header.number + 1;
-      return end_flush(link, Completion::done);
-    }
     if (header.number != link.received) {
       lockstep::fail(ErrorCode::network,
                      "a message from process {} was lost on its way: number {} came in place of {}", process,
                      header.number, link.received);
     }
     ++link.received;
-    if (header.kind == PacketHeader::Kind::message)
-      return listener_.received(process, header.message, payload);
-    if (header.kind != PacketHeader::Kind::flush) store(process, header, payload);
+    if (!packet.note.empty()) listener_.noted(process, packet.note);
+    if (header.body_bytes == 0) return;
+    if (header.kind == PacketHeader::Kind::message) {
+      packet.body = listener_.landing(process, header.message, header.body_bytes, transport_.allows_recall());
+    } else if ((packet.region = target(process, header.message.tag, header.message.words[0],
+                                       header.body_bytes, header.is_from_gpu != 0)) &&
+               header.is_written == 0) {
+      packet.body =
+          net::lend(packet.region->bytes.subspan(header.message.words[0], header.body_bytes), packet.region);
+    }
+  } catch (const Error& error) {
+    fail(error);
+  }
+
+  void deliver(Peer peer, const Packet& packet) try {
+    const PacketHeader& header = packet.header;
+    const auto known = process_of_.find(peer);
+    if (has_failed_ || known == process_of_.end() || header.kind == PacketHeader::Kind::flush) return;
+    const int process = known->second;
+    if (header.kind == PacketHeader::Kind::flushed) {
+      links_.at(process).flushed = header.number + 1;
+      return end_flush(links_.at(process), Completion::done);
+    }
+    if (header.kind != PacketHeader::Kind::message) return finish_put(process, packet);
+    if (packet.body) check_body(process, header, packet.body->bytes);
+    listener_.received(process, header.message,
+                       {packet.body ? packet.body->bytes : packet.payload, packet.body});
   } catch (const Error& error) {
     fail(error);
   }
@@ -100,10 +138,7 @@ class PacketTransport::PacketChannel final : public Channel {
   }
 
   void note_damage(Peer peer) {
-    if (!process_of_.contains(peer)) return;
-    fail(make_error(ErrorCode::corrupt,
-                    "a message from process {} failed its CRC-32: bytes changed on their way over {}",
-                    process_of_.at(peer), name(transport_.kind_)));
+    if (process_of_.contains(peer)) fail(damage_by(process_of_.at(peer)));
   }
 
   // A channel that has never used the connection has lost nothing, and hears of it if it ever does.
@@ -127,10 +162,37 @@ class PacketTransport::PacketChannel final : public Channel {
     bool is_reported = false;
   };
 
-  bool write(int process, PacketHeader::Kind kind, const MessageHeader& message, net::Bytes payload) try {
+  static void require_within(std::size_t bytes, std::size_t limit) {
+    if (bytes > limit) refuse("a message of {} bytes is past the transports' limit of {}", bytes, limit);
+  }
+
+  std::shared_ptr<EnrolledRegion> region_around(net::Bytes bytes) const {
+    for (const MemoryKey key : keys_) {
+      const std::shared_ptr<EnrolledRegion>& region = transport_.regions_.at(key);
+      const auto offset = reinterpret_cast<std::uintptr_t>(bytes.data()) -
+                          reinterpret_cast<std::uintptr_t>(region->bytes.data());
+      if (fits(*region, offset, bytes.size())) return region;
+    }
+    refuse("a put's bytes must lie in registered memory");
+  }
+
+  void attach(Packet& packet, net::Loan body) {
+    require_within(body->bytes.size(), max_lent_bytes);
+    PacketHeader& header = packet.header;
+    header.is_from_gpu = packet.region && packet.region->gpu != nullptr;
+    if (header.is_from_gpu == 0 && !body->crc) body->crc = crc32(body->bytes);
+    header.body_bytes = body->bytes.size();
+    header.body_crc = body->crc.value_or(0);
+    header.body_number = transport_.bodies_++;
+    packet.body = std::move(body);
+  }
+
+  bool write(int process, Packet packet) try {
     Link& link = links_.at(process);
-    const PacketHeader header{id_, link.sent++, kind, message};
-    if (!transport_.is_disconnected(link.peer)) transport_.write(link.peer, header, payload);
+    packet.header.channel = id_;
+    packet.header.number = link.sent++;
+    packet.header.note_bytes = packet.note.size();
+    if (!transport_.is_disconnected(link.peer)) transport_.write(link.peer, packet);
     if (!transport_.is_disconnected(link.peer)) return true;
     note_disconnect(link.peer, transport_.disconnected_.at(link.peer));
     return false;
@@ -139,19 +201,45 @@ class PacketTransport::PacketChannel final : public Channel {
     return false;
   }
 
-  void store(int process, const PacketHeader& header, net::Bytes payload) const {
-    const auto [key, offset, signal_offset, signal_value] = header.message.words;
-    const std::span<std::byte> memory = key < memory_.size() ? memory_[key] : std::span<std::byte>();
-    if (key < memory_.size() && memory.empty()) return;
-    const bool signals = header.kind == PacketHeader::Kind::put_with_signal;
-    const auto fits = [&](std::uint64_t at, std::size_t bytes) {
-      return at <= memory.size() && bytes <= memory.size() - at;
-    };
-    if (!fits(offset, payload.size()) || (signals && !fits(signal_offset, sizeof(std::uint32_t))))
+  static bool fits(const Region& region, std::uint64_t offset, std::size_t bytes) {
+    return offset <= region.bytes.size() && bytes <= region.bytes.size() - offset;
+  }
+
+  // Null if the memory has been deregistered.
+  std::shared_ptr<EnrolledRegion> target(int process, MemoryKey key, std::uint64_t offset, std::size_t bytes,
+                                         bool is_on_gpu) const {
+    std::shared_ptr<EnrolledRegion> region = transport_.region(key);
+    if (!region && key < transport_.next_key_) return nullptr;
+    if (!region || region->channel != id_ || !fits(*region, offset, bytes) ||
+        (region->gpu != nullptr) != is_on_gpu)
       lockstep::fail(ErrorCode::corrupt, "process {} wrote outside the registered memory", process);
-    if (!payload.empty()) std::memcpy(memory.data() + offset, payload.data(), payload.size());
-    if (signals) {
-      std::atomic_ref(*reinterpret_cast<std::uint32_t*>(memory.data() + signal_offset))
+    return region;
+  }
+
+  Error damage_by(int process) const {
+    return make_error(ErrorCode::corrupt,
+                      "a message from process {} failed its CRC-32: bytes changed on their way over {}",
+                      process, name(transport_.kind_));
+  }
+
+  void check_body(int process, const PacketHeader& header, net::Bytes body) const {
+    if (crc32(body) != header.body_crc) throw damage_by(process);
+  }
+
+  // The signal is in host memory, so it could overtake bytes that are still on their way to the GPU.
+  void finish_put(int process, const Packet& packet) const {
+    const PacketHeader& header = packet.header;
+    const auto [offset, signal_offset, signal_value, unused] = header.message.words;
+    if (header.body_bytes > 0) {
+      if (!packet.region || !keys_.contains(header.message.tag)) return;
+      const Region& region = *packet.region;
+      region.gpu != nullptr ? region.gpu->flush_writes()
+                            : check_body(process, header, region.bytes.subspan(offset, header.body_bytes));
+    }
+    if (header.kind != PacketHeader::Kind::put_with_signal) return;
+    if (const auto flags =
+            target(process, header.message.kind, signal_offset, sizeof(std::uint32_t), false)) {
+      std::atomic_ref(*reinterpret_cast<std::uint32_t*>(flags->bytes.data() + signal_offset))
           .store(static_cast<std::uint32_t>(signal_value), std::memory_order_release);
     }
   }
@@ -167,7 +255,7 @@ class PacketTransport::PacketChannel final : public Channel {
   Listener& listener_;
   std::map<int, Link> links_;
   std::map<Peer, int> process_of_;
-  std::vector<std::span<std::byte>> memory_;  // By key.
+  std::set<MemoryKey> keys_;
   bool has_failed_ = false;
 };
 
@@ -193,23 +281,40 @@ Activity PacketTransport::progress() {
   return Activity::idle;
 }
 
+std::shared_ptr<EnrolledRegion> PacketTransport::region(MemoryKey key) const {
+  const auto found = regions_.find(key);
+  return found != regions_.end() ? found->second : nullptr;
+}
+
+// A body that nobody wants is taken all the same.
+std::optional<Packet> PacketTransport::open_packet(Peer peer, std::string_view bytes) {
+  Packet packet;
+  PacketHeader& header = packet.header;
+  if (bytes.size() >= sizeof header) std::memcpy(&header, bytes.data(), sizeof header);
+  if (bytes.size() < sizeof header + header.note_bytes || header.body_bytes > Channel::max_lent_bytes)
+    return note_damage(peer), std::nullopt;
+  packet.note = net::bytes_of(bytes.substr(sizeof header, header.note_bytes));
+  packet.payload = net::bytes_of(bytes.substr(sizeof header + header.note_bytes));
+  const auto found = channels_.find(header.channel);
+  if (found != channels_.end() && header.kind != PacketHeader::Kind::of_transport)
+    found->second->open(peer, packet);
+  if (!packet.body && header.body_bytes > 0 && header.is_written == 0)
+    packet.body = pool.take(header.body_bytes);
+  return packet;
+}
+
+std::optional<Packet> PacketTransport::open_frame(Peer peer, const net::Loan& frame) {
+  return open_packet(peer, net::open_frame(net::text_of(frame->bytes)).value_or(""));
+}
+
 // A flush is answered even for a channel that has been closed, which wants nothing more.
-void PacketTransport::deliver(Peer peer, const PacketHeader& header, net::Bytes payload) {
+void PacketTransport::deliver(Peer peer, const Packet& packet) {
+  const PacketHeader& header = packet.header;
   if (const auto found = channels_.find(header.channel); found != channels_.end())
-    found->second->deliver(peer, header, payload);
-  if (header.kind == PacketHeader::Kind::flush && reached_.contains(peer) && !is_disconnected(peer))
-    write(peer, {header.channel, header.number, PacketHeader::Kind::flushed}, {});
-}
-
-void PacketTransport::deliver(Peer peer, std::string_view packet) {
-  PacketHeader header;
-  if (packet.size() < sizeof header) return note_damage(peer);
-  std::memcpy(&header, packet.data(), sizeof header);
-  deliver(peer, header, net::bytes_of(packet.substr(sizeof header)));
-}
-
-void PacketTransport::deliver_frame(Peer peer, std::string_view frame) {
-  deliver(peer, net::open_frame(frame).value_or(""));
+    found->second->deliver(peer, packet);
+  if (header.kind != PacketHeader::Kind::flush || !reached_.contains(peer) || is_disconnected(peer)) return;
+  Packet answer{{header.channel, header.number, PacketHeader::Kind::flushed}};
+  write(peer, answer);
 }
 
 // Nothing says which channel the packet was for.

@@ -1,7 +1,6 @@
 // Packets through shared memory. Each process owns a sparse file, its inbox, where each sender claims a ring.
 #include <algorithm>
 #include <atomic>
-#include <cstring>
 #include <deque>
 #include <utility>
 
@@ -22,9 +21,8 @@ struct ShmRing {
   static constexpr std::size_t line_bytes = 64;
 
   struct alignas(16) Record {
-    PacketHeader header;
-    std::uint32_t payload_bytes;
-    std::uint32_t skips;  // No packet: the next lies at the start of the ring.
+    std::uint32_t payload_bytes;  // The whole packet.
+    std::uint32_t skips;          // No packet: the next lies at the start of the ring.
   };
 
   static std::size_t room_for(std::size_t payload_bytes) {
@@ -47,8 +45,8 @@ class ShmWriter {
   ShmRing& ring() const { return *ring_; }
 
   // False if there is no room now.
-  bool write(const PacketHeader& header, std::span<const std::byte> payload) {
-    const std::size_t room = ShmRing::room_for(payload.size());
+  bool write(net::Parts packet) {
+    const std::size_t room = ShmRing::room_for(packet.size());
     const std::size_t offset = written_ % ShmRing::capacity;
     // A reader that keeps up is sent back to the start early, so that light traffic touches few pages.
     const bool may_rewind = offset >= warm_bytes + room;
@@ -59,9 +57,10 @@ class ShmWriter {
     if (!fits(skipped + room)) return false;
     if (rewinds) ring_->record_at(written_).skips = 1;
     ShmRing::Record& record = ring_->record_at(written_ + skipped);
-    record = {header, static_cast<std::uint32_t>(payload.size()), 0};
-    if (!payload.empty())
-      std::memcpy(reinterpret_cast<std::byte*>(&record + 1), payload.data(), payload.size());
+    record = {static_cast<std::uint32_t>(packet.size()), 0};
+    auto* end = reinterpret_cast<std::byte*>(&record + 1);
+    for (const std::string_view part : {packet.head, packet.middle, packet.tail})
+      end = net::copy(net::bytes_of(part), end);
     written_ += skipped + room;
     ring_->written.store(written_, std::memory_order_release);
     return true;
@@ -101,7 +100,7 @@ std::size_t ring_offset(std::size_t ring) { return largest_page_bytes + ring * r
 class ShmTransport final : public PacketTransport {
  public:
   explicit ShmTransport(net::Platform& machine)
-      : PacketTransport(TransportKind::shm, machine),
+      : PacketTransport(TransportKind::shm, machine, Channel::max_message_bytes),
         inbox_(machine.make_shared_file(ring_offset(most_senders), net::SharedFile::Use::sparse)),
         index_(map_inbox<InboxIndex>(*inbox_, 0)),
         id_(machine.random() | 1) {}
@@ -118,16 +117,12 @@ class ShmTransport final : public PacketTransport {
   }
 
  private:
-  struct Queued {
-    PacketHeader header;
-    std::vector<std::byte> payload;
-  };
   struct Outbox {
     std::string name;
     std::shared_ptr<InboxIndex> index;
     ShmWriter writer;
     std::uint32_t unlisted_ring;  // + 1, or 0 once it is listed.
-    std::deque<Queued> queue;
+    std::deque<std::string> queue;
   };
   struct Reader {
     std::shared_ptr<ShmRing> ring;
@@ -148,14 +143,14 @@ class ShmTransport final : public PacketTransport {
     fail(ErrorCode::network, "{}; LOCKSTEP_TRANSPORT=tcp needs no shared memory", error.what());
   }
 
-  void write(Peer peer, const PacketHeader& header, net::Bytes payload) override {
+  void write(Peer peer, Packet& packet) override {
     Outbox& outbox = outboxes_.at(peer);
     if (outbox.unlisted_ring != 0) {
       outbox.writer.ring().sender = id_;
       outbox.index->rings[outbox.index->listed++] = std::exchange(outbox.unlisted_ring, 0);
     }
-    if (outbox.queue.empty() && outbox.writer.write(header, payload)) return;
-    outbox.queue.push_back({header, {payload.begin(), payload.end()}});
+    if (outbox.queue.empty() && outbox.writer.write(packet.parts())) return;
+    outbox.queue.push_back(packet.parts().joined());
     ++queued_;
   }
 
@@ -179,8 +174,9 @@ class ShmTransport final : public PacketTransport {
         consumed += ShmRing::capacity - consumed % ShmRing::capacity;
       } else {
         consumed += ShmRing::room_for(record.payload_bytes);
-        const auto* payload = reinterpret_cast<const std::byte*>(&record + 1);
-        deliver(ring.sender, record.header, {payload, record.payload_bytes});
+        const auto packet =
+            open_packet(ring.sender, {reinterpret_cast<const char*>(&record + 1), record.payload_bytes});
+        if (packet) deliver(ring.sender, *packet);
       }
       ring.consumed.store(consumed, std::memory_order_release);
     }
@@ -199,7 +195,7 @@ class ShmTransport final : public PacketTransport {
     for (auto& [peer, outbox] : outboxes_) {
       const bool is_gone = checks && !outbox.queue.empty() && !platform.has_shared_file(outbox.name);
       for (auto& queue = outbox.queue; !queue.empty(); queue.pop_front(), --queued_) {
-        if (!is_gone && !outbox.writer.write(queue.front().header, queue.front().payload)) break;
+        if (!is_gone && !outbox.writer.write({queue.front()})) break;
       }
       if (is_gone) note_disconnect(peer, inbox_is_gone);
     }

@@ -11,6 +11,18 @@ constexpr std::string_view transport_names[] = {"peer", "shm", "mpi", "ucx", "tc
 
 }  // namespace
 
+#ifndef LOCKSTEP_UCX
+std::string why_no_ucx(net::Platform& /*platform*/) {
+  return "this build was made without UCX's headers (libucx-dev)";
+}
+std::string why_ucx_lacks_cuda(net::Platform& platform, bool /*needs_dma_buf*/) {
+  return why_no_ucx(platform);
+}
+std::unique_ptr<Transport> make_ucx_transport(net::Platform& platform) {
+  fail(ErrorCode::unavailable, "{}", why_no_ucx(platform));
+}
+#endif
+
 std::string_view name(TransportKind kind) { return transport_names[static_cast<int>(kind)]; }
 
 TransportKind parse_transport(std::string_view text) {
@@ -25,6 +37,14 @@ std::string why_unavailable(TransportKind kind, net::Platform& platform, MpiHand
   if (kind == TransportKind::shm) return platform.why_no_shared_files();
   if (kind == TransportKind::ucx) return why_no_ucx(platform);
   return kind == TransportKind::mpi ? why_no_mpi(mpi) : "";
+}
+
+std::string why_no_gpu_memory(TransportKind kind, net::Platform& platform, MpiHandle* mpi,
+                              bool needs_dma_buf) {
+  if (std::string why = why_unavailable(kind, platform, mpi); !why.empty()) return why;
+  if (kind == TransportKind::ucx) return why_ucx_lacks_cuda(platform, needs_dma_buf);
+  if (kind != TransportKind::mpi) return fmt::format("{} moves only host memory", name(kind));
+  return needs_dma_buf ? "MPI needs the nvidia_peermem module for it" : why_mpi_lacks_cuda(*mpi);
 }
 
 std::unique_ptr<Transport> make_transport(TransportKind kind, net::Platform& platform,

@@ -162,9 +162,10 @@ Json to_json(const Regroup& regroup) {
 }
 
 CaseJob job_from_json(const JsonField& field, const Case& test_case) {
-  field.allow_only({"api", "join", "transport", "rdma", "linked", "independent_launches", "compare_results",
-                    "processes", "faults"});
+  field.allow_only({"api", "join", "transport", "rdma", "gpu_direct", "linked", "independent_launches",
+                    "compare_results", "processes", "faults"});
   CaseJob job{.rdma = flag(field, "rdma", false),
+              .gpu_direct = flag(field, "gpu_direct", false),
               .are_gpus_linked = flag(field, "linked", true),
               .independent_launches = flag(field, "independent_launches", false),
               .compare_results = flag(field, "compare_results", false)};
@@ -174,6 +175,7 @@ CaseJob job_from_json(const JsonField& field, const Case& test_case) {
     job.transport = name(transport->parsed_by(parse_transport));
   if (job.api != CaseJob::Api::lockstep && (job.join != CaseJob::Joining::id || job.compare_results))
     field["api"].refuse("NCCL's ranks join by id, and do not compare results");
+  if (job.gpu_direct && !job.rdma) field["gpu_direct"].refuse("it needs rdma");
   read_processes(field["processes"], test_case, job);
   const bool is_local = job.transport == "peer" || job.transport == "shm";
   const auto is_abroad = [&](const JobProcess& it) { return it.machine != job.processes[0].machine; };
@@ -192,6 +194,7 @@ Json to_json(const CaseJob& job) {
   if (job.join != CaseJob::Joining::id) object.set("join", name_among(joining_names, job.join));
   if (!job.transport.empty()) object.set("transport", job.transport);
   if (job.rdma) object.set("rdma", true);
+  if (job.gpu_direct) object.set("gpu_direct", true);
   if (!job.are_gpus_linked) object.set("linked", false);
   if (job.independent_launches) object.set("independent_launches", true);
   if (job.compare_results) object.set("compare_results", true);

@@ -52,6 +52,7 @@ struct CaseJob {
   Joining join = Joining::id;
   std::string transport;
   bool rdma = false;
+  bool gpu_direct = false;
   bool are_gpus_linked = true;
   bool independent_launches = false;
   bool compare_results = false;

@@ -79,7 +79,8 @@ emulator::ClusterConfig cluster_for(const Case& test_case, Subject subject, cons
                                  .machines = job.machines(),
                                  .gpus = subject == Subject::host ? 0 : std::min(gpus, 64),
                                  .rdma = job.rdma,
-                                 .gpu_config = emulator_config(one_machine, options)};
+                                 .gpu_config = emulator_config(one_machine, options),
+                                 .gpu_direct = job.gpu_direct};
   // Kernels that disagree lay out scratch differently, and may run before the processes have compared notes.
   if (std::ranges::any_of(test_case.calls, [](const CaseCall& it) { return it.disagree.has_value(); }))
     config.gpu_config.detect_races = false;

@@ -15,6 +15,7 @@ class SimulatedHost {
   virtual void note_driver_call() = 0;           // After it.
   virtual void await_gpus(bool has_waited) = 0;  // Lets all else go on for a moment.
   virtual bool fails_allocation() = 0;
+  virtual void flush_rdma_writes(int device) = 0;
 
   int first_device = 0;
 

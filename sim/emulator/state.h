@@ -62,6 +62,7 @@ struct State {
   bool is_used_in_cluster(const void* memory) const;  // By a process that has not ended.
 
   int architecture() const { return scheduler.model != nullptr ? scheduler.model->architecture : 90; }
+  bool orders_rdma_writes() const { return scheduler.model != nullptr && architecture() >= 90; }
   int most_shared_bytes() const {
     return scheduler.model != nullptr ? scheduler.model->most_shared_bytes() : usual_shared_bytes;
   }

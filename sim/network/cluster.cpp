@@ -20,6 +20,7 @@ const emulator::ClusterConfig& validated(const emulator::ClusterConfig& config) 
   if (config.time_limit <= 0s ||
       config.time_limit > std::chrono::duration_cast<std::chrono::seconds>(net::forever))
     refuse("time_limit is {} s; it must be above 0, and at most ten years", config.time_limit.count());
+  if (config.gpu_direct && !config.rdma) refuse("gpu_direct needs rdma");
   if (config.rdma && !Rdma::is_built) fail(ErrorCode::unavailable, "rdma needs a build with UCX's headers");
   return config;
 }

@@ -34,6 +34,28 @@ void Gpus::halt(const Process& process) {
     State::get().scheduler.halt(process.first_device + gpu);
 }
 
+std::optional<int> Gpus::device_of(const void* address) const {
+  if (!machine_) return std::nullopt;
+  const auto held = State::lock();
+  const emulator::Allocation* found = State::get().scheduler.arena.find(address);
+  return found != nullptr && found->kind == emulator::Allocation::Kind::device ? std::optional(found->device)
+                                                                               : std::nullopt;
+}
+
+bool Gpus::orders_rdma_writes() const {
+  const auto held = State::lock();
+  return State::get().orders_rdma_writes();
+}
+
+void Gpus::count(emulator::Traffic& traffic, const void* address, std::size_t bytes) const {
+  if (!machine_ || bytes == 0) return static_cast<void>(traffic.other_bytes += bytes);
+  const auto held = State::lock();
+  const emulator::Allocation* found = State::get().scheduler.arena.find(address);
+  (found == nullptr                                    ? traffic.other_bytes
+   : found->kind == emulator::Allocation::Kind::device ? traffic.gpu_bytes
+                                                       : traffic.pinned_bytes) += bytes;
+}
+
 std::size_t Gpus::contexts_of(const Process& process) const {
   const auto held = State::lock();
   std::size_t contexts = 0;

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "lockstep/emulator.h"
+#include "lockstep/simulated_cluster.h"
 #include "network/event_loop.h"
 
 namespace lockstep::network {
@@ -19,6 +19,10 @@ class Gpus {
   int attach(int machine);  // For each process in turn. Returns its first device.
   void halt(const Process& process);
   void stir();  // The host may have given them work, or written what they wait for.
+
+  std::optional<int> device_of(const void* address) const;  // If it is a GPU's memory.
+  bool orders_rdma_writes() const;
+  void count(emulator::Traffic& traffic, const void* address, std::size_t bytes) const;
 
   std::size_t contexts_of(const Process& process) const;
   emulator::Counters counters() const { return machine_ ? machine_->counters() : emulator::Counters(); }

@@ -137,6 +137,8 @@ net::Time Process::now() const {
   return net::Time(cluster.loop.now + cluster.hosts[machine].clock_offset);
 }
 
+void Process::flush_rdma_writes(int device) { cluster.rdma.land_writes(device); }
+
 void Process::yield(Since since) {
   since == Since::worked ? work() : step();
   Thread::current()->doze_for(1us);

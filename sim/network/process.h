@@ -23,6 +23,7 @@ class Process final : public net::Platform, public emulator::SimulatedHost {
   void end(State state);                // Its threads are abandoned, and the system takes back what it held.
   bool is_running() const { return status.state == State::running; }
   void plan(std::uint64_t steps, emulator::Fault fault);
+  std::uint64_t steps() const { return steps_; }
   std::size_t planned_faults() const { return planned_.size(); }
 
   void step() const { const_cast<Process*>(this)->step(); }
@@ -31,6 +32,7 @@ class Process final : public net::Platform, public emulator::SimulatedHost {
   void note_driver_call() override;
   void await_gpus(bool has_waited) override;
   bool fails_allocation() override { return std::exchange(fails_next_allocation, false); }
+  void flush_rdma_writes(int device) override;
 
   net::Time now() const override;
   void yield(Since since) override;

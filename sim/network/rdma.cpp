@@ -3,11 +3,9 @@
 #include "network/cluster.h"
 
 #ifdef LOCKSTEP_UCX
-#include <ucp/api/ucp.h>
-
 #include <cstring>
-#include <deque>
-#include <list>
+
+#include "network/rdma_parts.h"
 
 namespace lockstep::network {
 namespace {
@@ -18,46 +16,6 @@ constexpr int most_retries = 7;
 
 }  // namespace
 
-struct Request {
-  ucs_status_t status = UCS_INPROGRESS;
-  bool is_seen = false;  // Its worker has been told.
-};
-
-struct Endpoint;
-
-struct Message {
-  ucp_tag_t tag;
-  std::string bytes;
-  std::weak_ptr<Endpoint> from;
-  std::shared_ptr<Request> send;  // Null if it was eager.
-  Duration arrival;
-};
-
-struct Endpoint : std::enable_shared_from_this<Endpoint> {
-  void transmit(int retries);
-  void break_off(ucs_status_t why);
-
-  RdmaWorker* worker;  // Null once it is closed.
-  Process* process;
-  std::uint64_t target;
-  int target_machine;
-  ucp_err_handler_t handler;
-  std::deque<Message> outgoing;
-  std::vector<std::weak_ptr<Request>> awaiting;  // Sends that have arrived, and have yet to be read.
-  ucs_status_t failure = UCS_OK;
-  bool is_reported = false;
-};
-
-struct RdmaWorker {
-  Request* track(std::shared_ptr<Request> request) { return requests.emplace_back(std::move(request)).get(); }
-
-  Process& process;
-  std::uint64_t address;
-  std::list<std::shared_ptr<Endpoint>> endpoints;
-  std::list<Message> arrived, probed;
-  std::list<std::shared_ptr<Request>> requests;
-};
-
 void Endpoint::break_off(ucs_status_t why) {
   if (failure != UCS_OK) return;
   process->cluster.loop.note(process->number, "its RDMA connection to machine {} breaks", target_machine);
@@ -67,6 +25,19 @@ void Endpoint::break_off(ucs_status_t why) {
     if (const auto send = weak.lock(); send && send->status == UCS_INPROGRESS) send->status = why;
   }
   process->cluster.stir(process->machine);
+}
+
+void* Endpoint::refuse_to_send() {
+  if (failure != UCS_OK) return UCS_STATUS_PTR(failure);
+  if (!std::exchange(process->fails_send, false)) return nullptr;
+  if (process->cluster.loop.random.one_in(2)) return UCS_STATUS_PTR(UCS_ERR_IO_ERROR);
+  return worker->track(std::make_shared<Request>(Request{UCS_ERR_IO_ERROR}));
+}
+
+void Endpoint::post(Message message) {
+  if (outgoing.empty())
+    process->cluster.loop.at(message.arrival, [self = shared_from_this()] { self->transmit(0); });
+  outgoing.push_back(std::move(message));
 }
 
 void Endpoint::transmit(int retries) {
@@ -84,8 +55,16 @@ void Endpoint::transmit(int retries) {
   if (found == cluster.rdma.workers.end()) return break_off(UCS_ERR_CONNECTION_RESET);
   std::erase_if(awaiting, [](const auto& send) { return send.expired(); });
   for (; !outgoing.empty() && outgoing.front().arrival <= cluster.loop.now; outgoing.pop_front()) {
-    if (outgoing.front().send) awaiting.push_back(outgoing.front().send);
-    found->second->arrived.push_back(std::move(outgoing.front()));
+    Message& message = outgoing.front();
+    if (!message.act) {
+      if (message.send) awaiting.push_back(message.send);
+      found->second->accept(std::move(message));
+    } else if (const ucs_status_t status = message.act(); status != UCS_OK) {
+      return break_off(status);
+    } else if (message.send) {
+      message.send->status = UCS_OK;
+      cluster.stir(process->machine);
+    }
   }
   cluster.stir(target_machine);
   if (!outgoing.empty()) again(outgoing.front().arrival, 0);
@@ -116,12 +95,6 @@ void fetch(Cluster& cluster, int machine, const Message& message, const std::sha
   cluster.stir(other);
 }
 
-Process& caller() {
-  Process& process = Thread::current()->process;
-  process.step();
-  return process;
-}
-
 RdmaWorker& own(ucp_worker_h worker) {
   caller();
   return *reinterpret_cast<RdmaWorker*>(worker);
@@ -142,6 +115,12 @@ const char* status_string(ucs_status_t status) {
          : status == UCS_ERR_CONNECTION_RESET ? "Connection reset by remote peer"
          : status == UCS_ERR_NO_MEMORY        ? "Out of memory"
                                               : "Input/output error";
+}
+
+void get_version(unsigned* major, unsigned* minor, unsigned* release) {
+  *major = UCP_API_MAJOR;
+  *minor = UCP_API_MINOR;
+  *release = 0;
 }
 
 ucs_status_t config_read(const char* /*prefix*/, const char* /*file*/, ucp_config_t** config) {
@@ -231,11 +210,8 @@ ucs_status_ptr_t tag_send_nbx(ucp_ep_h handle, const void* bytes, std::size_t si
   Endpoint& endpoint = *reinterpret_cast<Endpoint*>(handle);
   emulator::Random& random = cluster.loop.random;
   cluster.loop.note(process.number, "sends {} bytes by RDMA to machine {}", size, endpoint.target_machine);
-  if (endpoint.failure != UCS_OK) return UCS_STATUS_PTR(endpoint.failure);
-  if (std::exchange(process.fails_send, false)) {
-    if (random.one_in(2)) return UCS_STATUS_PTR(UCS_ERR_IO_ERROR);
-    return endpoint.worker->track(std::make_shared<Request>(Request{UCS_ERR_IO_ERROR}));
-  }
+  if (void* failure = endpoint.refuse_to_send()) return failure;
+  cluster.gpus.count(process.status.sent, bytes, size);
   Message message{tag,
                   {static_cast<const char*>(bytes), size},
                   endpoint.weak_from_this(),
@@ -243,9 +219,8 @@ ucs_status_ptr_t tag_send_nbx(ucp_ep_h handle, const void* bytes, std::size_t si
                   cluster.loop.now + cluster.latency(process, endpoint.target_machine)};
   if (size > 0 && std::exchange(process.flips_bit, false))
     message.bytes[random.below(size)] ^= static_cast<char>(1 << random.below(8));
-  if (endpoint.outgoing.empty())
-    cluster.loop.at(message.arrival, [self = endpoint.shared_from_this()] { self->transmit(0); });
-  const std::shared_ptr<Request>& send = endpoint.outgoing.emplace_back(std::move(message)).send;
+  const std::shared_ptr<Request> send = message.send;
+  endpoint.post(std::move(message));
   return send ? endpoint.worker->track(send) : nullptr;
 }
 
@@ -263,16 +238,30 @@ ucp_tag_message_h tag_probe_nb(ucp_worker_h handle, ucp_tag_t tag, ucp_tag_t mas
 ucs_status_ptr_t tag_msg_recv_nbx(ucp_worker_h handle, void* room, std::size_t size, ucp_tag_message_h probed,
                                   const ucp_request_param_t* /*parameters*/) {
   RdmaWorker& worker = own(handle);
-  Cluster& cluster = worker.process.cluster;
   Message message = std::move(*reinterpret_cast<Message*>(probed));
   worker.probed.remove_if([&](const Message& it) { return &it == reinterpret_cast<Message*>(probed); });
-  std::exchange(message.bytes, {}).copy(static_cast<char*>(room), size);
-  if (!message.send) return nullptr;
-  const auto receive = std::make_shared<Request>();
-  cluster.loop.after(
-      2 * cluster.loop.up_to(cluster.habits.latency),
-      [=, &cluster, machine = worker.process.machine] { fetch(cluster, machine, message, receive, 0); });
-  return worker.track(receive);
+  const RdmaWorker::Receive receive{
+      message.tag, {static_cast<char*>(room), size}, std::make_shared<Request>()};
+  worker.deliver(std::move(message), receive);
+  return receive.request->status == UCS_OK ? nullptr : worker.track(receive.request);
+}
+
+// It takes whole tags only.
+ucs_status_ptr_t tag_recv_nbx(ucp_worker_h handle, void* room, std::size_t size, ucp_tag_t tag,
+                              ucp_tag_t mask, const ucp_request_param_t* parameters) {
+  ucp_tag_recv_info_t found;
+  RdmaWorker& worker = *reinterpret_cast<RdmaWorker*>(handle);
+  if (ucp_tag_message_h message = tag_probe_nb(handle, tag, mask, 1, &found))
+    return tag_msg_recv_nbx(handle, room, size, message, parameters);
+  worker.posted.push_back({tag, {static_cast<char*>(room), size}, std::make_shared<Request>()});
+  return worker.track(worker.posted.back().request);
+}
+
+void request_cancel(ucp_worker_h handle, void* request) {
+  own(handle).posted.remove_if([&](const RdmaWorker::Receive& it) {
+    if (it.request.get() == request) it.request->status = UCS_ERR_CANCELED;
+    return it.request.get() == request;
+  });
 }
 
 ucs_status_t request_check_status(void* handle) {
@@ -288,19 +277,32 @@ void request_free(void* handle) {
   }
 }
 
-template <class Function>
-std::pair<std::string_view, void*> entry(std::string_view name, std::type_identity_t<Function> function) {
-  return {name, reinterpret_cast<void*>(function)};
+}  // namespace
+
+void RdmaWorker::accept(Message message) {
+  const auto receive = std::ranges::find(posted, message.tag, &Receive::tag);
+  if (receive == posted.end()) return arrived.push_back(std::move(message));
+  deliver(std::move(message), *receive);
+  posted.erase(receive);
 }
 
-}  // namespace
+void RdmaWorker::deliver(Message message, const Receive& receive) {
+  Cluster& cluster = process.cluster;
+  cluster.gpus.count(process.status.received, receive.room.data(),
+                     std::exchange(message.bytes, {}).copy(receive.room.data(), receive.room.size()));
+  if (!message.send) return static_cast<void>(receive.request->status = UCS_OK);
+  cluster.loop.after(2 * cluster.loop.up_to(cluster.habits.latency),
+                     [&cluster, message, machine = process.machine, request = receive.request] {
+                       fetch(cluster, machine, message, request, 0);
+                     });
+}
 
 const bool Rdma::is_built = true;
 
 void* Rdma::function(std::string_view name) {
-#define LOCKSTEP_UCP(short_name) entry<decltype(&ucp_##short_name)>("ucp_" #short_name, short_name)
-  static const std::map<std::string_view, void*> functions{
-      entry<decltype(&ucs_status_string)>("ucs_status_string", status_string),
+  static const UcxFunctions functions{
+      ucx_entry<decltype(&ucs_status_string)>("ucs_status_string", status_string),
+      LOCKSTEP_UCP(get_version),
       LOCKSTEP_UCP(config_read),
       LOCKSTEP_UCP(config_modify),
       LOCKSTEP_UCP(config_release),
@@ -315,13 +317,18 @@ void* Rdma::function(std::string_view name) {
       LOCKSTEP_UCP(tag_send_nbx),
       LOCKSTEP_UCP(tag_probe_nb),
       LOCKSTEP_UCP(tag_msg_recv_nbx),
+      LOCKSTEP_UCP(tag_recv_nbx),
+      LOCKSTEP_UCP(request_cancel),
       LOCKSTEP_UCP(request_check_status),
       LOCKSTEP_UCP(request_free)};
-  const auto found = functions.find(name);
-  return found != functions.end() ? found->second : nullptr;
+  for (const UcxFunctions* some : {&functions, &functions_for_puts()}) {
+    if (some->contains(name)) return some->at(name);
+  }
+  return nullptr;
 }
 
 void Rdma::close_all(const Process& process) {
+  std::erase_if(regions, [&](const auto& entry) { return entry.second.process == &process; });
   for (auto next = workers.begin(); next != workers.end();) {
     const auto& [address, worker] = *next++;
     if (&worker->process == &process) close_worker(*this, address);

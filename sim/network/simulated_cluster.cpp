@@ -63,6 +63,7 @@ ProcessStatus SimulatedCluster::status(int process) const {
   const network::Process& found = cluster_->processes[cluster_->checked({.process = process}).process];
   ProcessStatus status = found.status;
   status.faults_not_begun += found.planned_faults();
+  status.steps = found.steps();
   return status;
 }
 

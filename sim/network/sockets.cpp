@@ -21,11 +21,19 @@ class SimulatedSocket final : public net::Socket {
 
   std::ptrdiff_t write(std::span<const std::string_view> pieces) override {
     port->process.step();
-    return noted(port->write(pieces));
+    const std::ptrdiff_t result = port->write(pieces);
+    for (std::size_t left = std::max<std::ptrdiff_t>(result, 0); const std::string_view piece : pieces) {
+      port->process.cluster.gpus.count(port->process.status.sent, piece.data(), std::min(left, piece.size()));
+      left -= std::min(left, piece.size());
+    }
+    return noted(result);
   }
   std::ptrdiff_t read(std::span<char> room) override {
     port->process.step();
-    return noted(port->read(room));
+    const std::ptrdiff_t result = port->read(room);
+    port->process.cluster.gpus.count(port->process.status.received, room.data(),
+                                     std::max<std::ptrdiff_t>(result, 0));
+    return noted(result);
   }
   net::NewSocket accept() override {
     port->process.step();

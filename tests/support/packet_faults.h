@@ -42,7 +42,9 @@ inline bool is_data_packet(std::span<const char> frame) {
   PacketHeader header;
   std::memcpy(&size, frame.data(), sizeof size);
   std::memcpy(&header, frame.data() + net::frame_prefix_bytes, sizeof header);
-  return size == frame.size() - net::frame_prefix_bytes && header.kind <= PacketHeader::Kind::put_with_signal;
+  const std::size_t after = frame.size() - net::frame_prefix_bytes;
+  return (size == after || size + header.body_bytes == after) &&
+         header.kind <= PacketHeader::Kind::put_with_signal;
 }
 
 struct Tampering {

@@ -61,6 +61,8 @@ InnerCall::InnerCall(const Request& outer, const Phase& which, int ranks)
       layout(Layout::flat(ranks)),
       on_host(outer.on_host) {
   const bool is_inside = phase.level == Level::inside;
+  if (!is_inside || outer.layout.nodes() == 1)
+    network_users = phase.shares_nics ? outer.network_users : std::min(outer.network_users, 1);
   // The first phase has applied the scalars.
   if (!is_inside && call.op == Op::premul_sum) call.op = Op::sum;
   if (has_root(outer.call.collective)) {

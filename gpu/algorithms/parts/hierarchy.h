@@ -43,12 +43,16 @@ struct Hierarchy {
 struct InnerCall {
   // On `ranks` ranks that reach each other alike. It takes constant time.
   InnerCall(const Request& outer, const Phase& which, int ranks);
-  Request request() const { return {call, layout, PeerAccess::messages, Placement::any, on_host}; }
+  Request request() const {
+    return {call,    layout, PeerAccess::messages, Placement::any,
+            on_host, false,  Protocol::simple,     network_users};
+  }
 
   Phase phase;
   Call call;
   Layout layout;
   bool on_host;
+  int network_users = 0;
 };
 
 // The most ranks whose data one rank of a rail holds: its own and its guests'.

@@ -63,6 +63,8 @@ class GpuEngine final : public Engine {
     return resources_;
   }
 
+  const Windows& windows() const override { return *resources_->windows; }
+
   Target target() const override {
     const auto goes = [this](kernels::Path way) {
       return [this, way](int from, int to) { return resources_->windows->path(from, to) == way; };
@@ -72,7 +74,8 @@ class GpuEngine final : public Engine {
         .reaches = goes(kernels::Path::near),
         .forwards = comm.routes.uses_network ? goes(kernels::Path::forwarded) : decltype(Target::forwards)(),
         .joins_copies = true,
-        .multicasts = has_switch()};
+        .multicasts = has_switch(),
+        .carriage = comm.routes.is_direct() ? Carriage::direct : Carriage::staged};
   }
 
   bool has_switch() const override { return resources_->switch_memory->object != nullptr; }
@@ -180,7 +183,7 @@ class GpuEngine final : public Engine {
     const auto locks = lock_gpus();
     for (const auto& entry : streams) {
       P2pLauncher& launcher = resources_->p2p.at(entry.first);
-      launch_or_abort(false, entry.second, [&] {
+      launch_or_abort(false, [&] {
         const P2pLauncher::Launch launched =
             launcher.launch(sorted.at(entry.first), entry.second, common_arguments(), beside);
         beside ? void(batch->beside.emplace_back(&launcher, launched)) : launcher.rejoin(launched);
@@ -214,9 +217,14 @@ class GpuEngine final : public Engine {
   void launch_held(bool is_first, Gpu::Current& current) {
     const auto locks = lock_gpus();
     for (auto& entry : std::exchange(held_, {})) {
-      launch_or_abort(std::exchange(is_first, false), entry.second[0].on, [&] {
+      launch_or_abort(std::exchange(is_first, false), [&] {
         GpuDomain& domain = *domains_.at(entry.first);
         current.move_to(domain.gpu());
+        for (const GpuDomain::Launch& it : entry.second) {
+          if (it.part != nullptr && it.part->posting_lanes > 0)
+            resources_->fifo_server->expect(domain.gpu(), it.on,
+                                            std::int64_t{it.part->posting_lanes} * it.arguments.slices);
+        }
         domain.launch(entry.second);
       });
     }
@@ -258,14 +266,13 @@ class GpuEngine final : public Engine {
 
   // Kernels that are already launched, by this launch set or another, would wait for one that failed to.
   template <class Launch>
-  void launch_or_abort(bool is_first, const LaunchStreams& on, Launch launch) {
+  void launch_or_abort(bool is_first, Launch launch) {
     try {
       launch();
     } catch (const Error& error) {
       if (!is_first || !comm.is_one_launch_set()) comm.abort().fail(error);
       throw;
     }
-    resources_->windows->expect_proxy_ops(on.capture != 0);
   }
 
   std::string program_obstacle(const Program& program) const {

@@ -1,6 +1,7 @@
 #include "engine/gpu/gpu_resources.h"
 
 #include <algorithm>
+#include <bit>
 #include <set>
 
 #include "algorithms/parts/built_in.h"
@@ -120,7 +121,10 @@ GpuResources::GpuResources(CommContext& comm) : comm_(comm) {
   max_blocks = capacity.allowed_blocks;
   largest_domain_ = *std::ranges::max_element(domain_sizes);
   if (!comm.is_one_launch_set()) agreed_ = capacity;
-  windows.emplace(comm, sizes);
+  const std::size_t tagged_slot_bytes =
+      std::clamp<std::size_t>(std::bit_floor(sizes.plan_bytes / 4 / tagged_slots), 8 << 10, 128 << 10);
+  windows.emplace(comm, sizes, comm.group->processes() > 1 ? tagged_slots * tagged_slot_bytes : 0);
+  if (comm.routes.uses_network) fifo_server.emplace(comm, *windows);
   switch_memory.emplace(comm, sizes.plan_bytes);
   comm.group->all_or_none([&] {
     for (auto& [number, own] : local_) {
@@ -134,7 +138,8 @@ GpuResources::GpuResources(CommContext& comm) : comm_(comm) {
       stream.synchronize();
       const Gpu::Current current(own.gpu());
       if (!comm.is_one_launch_set())
-        p2p.try_emplace(number, own.device(), own.ranks(), *windows, sharing.most_ranks, max_blocks);
+        p2p.try_emplace(number, own.device(), own.ranks(), *windows, fifo_server ? &*fifo_server : nullptr,
+                        share_across_gpus * sharing.most_ranks, max_blocks);
     }
   });
 }
@@ -147,6 +152,7 @@ void GpuResources::drain() noexcept {
     own.drain();
   }
   for (const auto& [number, launcher] : p2p) launcher.drain();
+  fifo_server.reset();
   windows->withdraw();
 }
 

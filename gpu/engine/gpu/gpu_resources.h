@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/engine.h"
+#include "engine/gpu/fifo_server.h"
 #include "engine/gpu/gpu_domain.h"
 #include "engine/gpu/p2p_launcher.h"
 #include "engine/gpu/switch_memory.h"
@@ -55,6 +56,7 @@ class GpuResources {
   ScratchSizes sizes{};
   int max_blocks = 0;  // For each rank: the least that any process allows.
   std::optional<Windows> windows;
+  std::optional<FifoServer> fifo_server;  // If there is a network.
   std::optional<SwitchMemory> switch_memory;
   std::map<int, P2pLauncher> p2p;  // By domain, unless all ranks are one launch set.
 

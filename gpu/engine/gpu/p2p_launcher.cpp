@@ -17,9 +17,10 @@ constexpr std::size_t first_table_bytes = 128 << 10;  // For some thousands of m
 }  // namespace
 
 P2pLauncher::P2pLauncher(const Device& device, std::span<const int> ranks, const Windows& windows,
-                         int sharers, int max_blocks)
+                         FifoServer* fifo_server, int shares, int max_blocks)
     : device_(device),
       windows_(windows),
+      fifo_server_(fifo_server),
       memory_table_(device, std::span(windows.view(device).channels).size_bytes()) {
   for (const int rank : ranks) {
     PerRank& own = ranks_.emplace(rank, PerRank{StreamOrder(device)}).first->second;
@@ -28,10 +29,9 @@ P2pLauncher::P2pLauncher(const Device& device, std::span<const int> ranks, const
   }
   memory_table_.write(std::as_bytes(std::span(windows.view(device).channels)),
                       ranks_.begin()->second.side_streams[0]);
-  // The kernels of all ranks on this GPU fit in a quarter of it.
   Gpu& gpu = *device.gpu();
   const Kernel& kernel = gpu.kernel("exchange");
-  plain_blocks_ = gpu.resident_blocks(kernel, kernel.best_threads, most_exchange_shared_bytes) / 4 / sharers;
+  plain_blocks_ = gpu.resident_blocks(kernel, kernel.best_threads, most_exchange_shared_bytes) / shares;
   most_blocks_ = std::clamp(plain_blocks_, 1, std::min(32, max_blocks));
 }
 
@@ -92,6 +92,10 @@ P2pLauncher::Launch P2pLauncher::launch(std::span<Operation* const> messages, La
       std::max(std::min<std::size_t>(channels, most_blocks_), divide_up(channels, most_cursors));
   const std::size_t shared =
       sizeof(kernels::ExchangeTurn) + divide_up(channels, blocks) * sizeof(kernels::Cursor);
+  if (fifo_server_ != nullptr)
+    fifo_server_->expect(
+        gpu, on,
+        used_slices * std::ranges::count(sorted.work, kernels::Path::forwarded, &kernels::P2pWork::path));
   const Kernel& kernel = gpu.kernel("exchange");
   gpu.launch(kernel,
              {static_cast<unsigned>(blocks), static_cast<unsigned>(kernel.best_threads),

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "device/stream_order.h"
+#include "engine/gpu/fifo_server.h"
 #include "engine/operation.h"
 #include "engine/windows.h"
 
@@ -17,8 +18,10 @@ class P2pLauncher {
     LaunchStreams on;
   };
 
-  P2pLauncher(const Device& device, std::span<const int> ranks, const Windows& windows, int sharers,
-              int max_blocks);
+  // Each rank's kernels take one of so many `shares` of the GPU. `fifo_server` is null if there is no
+  // network.
+  P2pLauncher(const Device& device, std::span<const int> ranks, const Windows& windows,
+              FifoServer* fifo_server, int shares, int max_blocks);
 
   // The kernel follows the earlier work of all the streams. With `beside` it runs on none of them, so that
   // their later work need not wait for it until `rejoin`.
@@ -42,6 +45,7 @@ class P2pLauncher {
 
   Device device_;
   const Windows& windows_;
+  FifoServer* fifo_server_;
   Memory memory_table_;
   std::map<int, PerRank> ranks_;
   int plain_blocks_;  // See Fit::plain_slices.

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "engine/engine.h"
-#include "engine/host/host_semaphores.h"
+#include "engine/host/host_wires.h"
+#include "engine/windows.h"
+#include "executor/tiling.h"
 
 namespace lockstep {
 
@@ -11,6 +13,7 @@ class HostEngine : public Engine {
   static std::size_t scratch_bytes_for(const CommContext& comm);
   explicit HostEngine(CommContext& its_comm, std::size_t spare_bytes = 0);
 
+  const Windows& windows() const override { return windows_; }
   Target target() const override;
   PeerAccess access(bool buffers_reach_peers) const override;
   std::string obstacle(const Code& code, Type type) override;
@@ -23,22 +26,25 @@ class HostEngine : public Engine {
  private:
   // Runs a plan, or a HostKernel. It keeps its memory from call to call.
   struct Task final : HostTask {
-    explicit Task(CommContext& its_comm) : comm(its_comm) {}
+    Task(CommContext& its_comm, HostWires its_wires) : comm(its_comm), wires(std::move(its_wires)) {}
     void run(std::span<const int> ranks, net::SideWork* side_work) override;
 
     CommContext& comm;
-    CallLog::Entry entry;
+    HostWires wires;
     HostRun plan;
     std::shared_ptr<const HostKernel> kernel;
     const Operation* kernels_operation = nullptr;
   };
 
   Task& free_task();
+  SlicedTiling tiling_of(const Work& work) const;
+  HostConnections* connections() { return connections_ ? &*connections_ : nullptr; }
 
   std::size_t scratch_bytes_;
   Windows windows_;
   HostSemaphores semaphores_;
   HostSemaphores channel_semaphores_;
+  std::optional<HostConnections> connections_;
   std::vector<std::unique_ptr<Task>> tasks_;
   std::size_t next_task_ = 0;
 };

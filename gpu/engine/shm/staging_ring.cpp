@@ -70,6 +70,20 @@ StagingRing::StagingRing(CommContext& comm, std::span<std::byte* const> memory, 
     parameters_.tile_bytes =
         std::min(parameters_.tile_bytes, cached_tile_bytes * std::bit_ceil(memory.size() / 4 + 1));
   ring_bytes_ = tiles_in_ring * parameters_.tile_bytes;
+  touch_pages();
+}
+
+// A page's first use costs each process more than ten small calls do, and those take hundreds of steps to go
+// round. Larger ones are round in four. A read maps a page of shared memory for writing too.
+void StagingRing::touch_pages() const {
+  constexpr std::size_t page_bytes = 4096;
+  for (const Segment* segment : segments_) {
+    const auto* const bytes = reinterpret_cast<const volatile char*>(segment);
+    const std::size_t used = sizeof(Segment) + std::min(ring_bytes_, shortest_lap_bytes);
+    for (std::size_t at = 0; at < used + page_bytes; at += page_bytes)
+      static_cast<void>(bytes[std::min(at, used - 1)]);
+  }
+  comm_.group->all_or_none([] {});  // Nobody writes there meanwhile.
 }
 
 // Containers and Yama may forbid it. The nonce shows that a process id means the same to both sides.
@@ -113,11 +127,9 @@ bool StagingRing::probe_buffers() {
   give_up(rank_);
 }
 
-// The call logs say how the calls differ, unless that was too long ago.
 [[gnu::noinline]] void StagingRing::fail_to_agree(int peer) {
-  if (!comm_.abort().accept(comm_.group->log.audit(comm_.process_of(peer)))) give_up(peer);
-  fail_for(make_error(ErrorCode::mismatch, "ranks {} and {} disagree on call {} or an earlier one", rank_,
-                      peer, call_.number));
+  comm_.abort().fail_to_agree(rank_, peer, call_.number);
+  give_up(peer);
 }
 
 // Whether a rank that has yet to arrive is waiting for this one's core.

@@ -77,6 +77,7 @@ class StagingRing {
 
   static std::size_t tile_bytes_for(int ranks, std::size_t scratch_bytes);
   bool probe_buffers();
+  void touch_pages() const;
   Cell& cell(int rank, std::uint64_t step) const;
   void await_readers(std::uint64_t step, std::uint64_t end);
   template <class Condition>

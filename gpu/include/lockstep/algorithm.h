@@ -42,6 +42,9 @@ struct Request {
   bool on_host = false;                  // The ranks run on CPUs, and the layout's links mean nothing.
   bool has_switch = false;               // An NVSwitch can add for all ranks, and multicast to them.
   Protocol protocol = Protocol::simple;  // That of the algorithm which is asked.
+  // On the host, the ranks that share one way to a network, or 0. It joins the nodes or, if there is only
+  // one, the ranks.
+  int network_users = 0;
 };
 
 // A kernel that takes kernels::Arguments. Each rank gets the same number of blocks, all resident together.

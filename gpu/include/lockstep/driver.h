@@ -111,8 +111,16 @@ struct MulticastProperties {
   X(attribute_threads_per_multiprocessor, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 39)  \
   X(attribute_capability_major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)                  \
   X(attribute_capability_minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 76)                  \
+  X(attribute_host_link_has_atomics, CU_DEVICE_ATTRIBUTE_HOST_NATIVE_ATOMIC_SUPPORTED, 86)         \
   X(attribute_uses_host_pointers, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, 91) \
+  X(attribute_has_rdma, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED, 116)                        \
+  X(attribute_rdma_flushes, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS, 117)         \
+  X(attribute_rdma_ordering, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING, 118)             \
+  X(attribute_has_dma_buf, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, 124)                             \
   X(attribute_multicast, CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED, 132)                             \
+  X(rdma_flush_by_host, CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST, 1)                            \
+  X(rdma_target_context, CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX, 0)                    \
+  X(rdma_scope_owner, CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER, 100)                               \
   X(function_ptx_version, CU_FUNC_ATTRIBUTE_PTX_VERSION, 5)                                        \
   X(launch_sync_domain, CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN, 10)                                   \
   X(sync_domain_remote, CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE, 1)                                       \
@@ -122,6 +130,7 @@ struct MulticastProperties {
   X(handle_posix_descriptor, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 1)                          \
   X(link_has_atomics, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED, 3)                          \
   X(pointer_memory_type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2)                                      \
+  X(pointer_has_synchronous_copies, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, 6)                           \
   X(pointer_is_managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, 8)                                        \
   X(pointer_device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, 9)                                        \
   X(pointer_is_legacy, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10)                        \
@@ -208,6 +217,10 @@ inline constexpr std::uintptr_t per_thread_stream = 2;
   X(unbind_multicast, cuMulticastUnbind, Wide, int, std::size_t, std::size_t)                               \
   X(memory_info, cuMemGetInfo_v2, std::size_t*, std::size_t*)                                               \
   X(pointer_attributes, cuPointerGetAttributes, unsigned, int*, void**, Address)                            \
+  X(set_pointer_attribute, cuPointerSetAttribute, const void*, int, Address)                                \
+  X(flush_rdma_writes, cuFlushGPUDirectRDMAWrites, int, int)                                                \
+  X(write_word, cuStreamWriteValue32_v2, Stream, Address, std::uint32_t, unsigned)                          \
+  X(write_wide_word, cuStreamWriteValue64_v2, Stream, Address, std::uint64_t, unsigned)                     \
   X(copy, cuMemcpyAsync, Address, Address, std::size_t, Stream)                                             \
   X(fill_bytes, cuMemsetD8Async, Address, unsigned char, std::size_t, Stream)                               \
   X(fill_words, cuMemsetD32Async, Address, unsigned, std::size_t, Stream)                                   \

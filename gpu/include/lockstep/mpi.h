@@ -32,6 +32,8 @@ class MpiDuplicate final : public MpiCalls {
     int level = 0;
     check_mpi(MPI_Query_thread(&level));
     takes_threads = level == MPI_THREAD_MULTIPLE;
+    const auto has_cuda = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "MPIX_Query_cuda_support"));
+    takes_gpu_memory = has_cuda != nullptr && has_cuda() != 0;
   }
 
   // MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF.
@@ -43,9 +45,9 @@ class MpiDuplicate final : public MpiCalls {
   Request send(std::span<const char> bytes, int to, int tag) override {
     return start(MPI_Isend, bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, to, tag);
   }
-  Request receive_any(std::span<char> room) override {
-    return start(MPI_Irecv, room.data(), static_cast<int>(room.size()), MPI_BYTE, MPI_ANY_SOURCE,
-                 MPI_ANY_TAG);
+  Request receive(std::span<char> room, int from, int tag) override {
+    return start(MPI_Irecv, room.data(), static_cast<int>(room.size()), MPI_BYTE,
+                 from == any ? MPI_ANY_SOURCE : from, tag == any ? MPI_ANY_TAG : tag);
   }
   Request all_gather(std::span<const char> mine, void* all) override {
     const int bytes = static_cast<int>(mine.size());
@@ -62,10 +64,14 @@ class MpiDuplicate final : public MpiCalls {
     check_mpi(MPI_Get_count(&status, MPI_BYTE, &bytes));
     return Status{status.MPI_SOURCE, status.MPI_TAG, static_cast<std::size_t>(bytes)};
   }
-  void cancel(Request request) override {
+  bool cancel(Request request) override {
     auto native = MPI_Request(request);
+    MPI_Status status;
+    int is_cancelled = 0;
     check_mpi(MPI_Cancel(&native));
-    check_mpi(MPI_Wait(&native, MPI_STATUS_IGNORE));
+    check_mpi(MPI_Wait(&native, &status));
+    check_mpi(MPI_Test_cancelled(&status, &is_cancelled));
+    return is_cancelled != 0;
   }
   void free() override { check_mpi(MPI_Comm_free(&comm_)); }
 

@@ -16,6 +16,7 @@ namespace lockstep::detail {
 class MpiCalls {
  public:
   using Request = std::uint64_t;
+  static constexpr int any = -1;  // Source or tag.
   struct Status {
     int source;
     int tag;
@@ -25,17 +26,18 @@ class MpiCalls {
   virtual ~MpiCalls() = default;
 
   virtual Request send(std::span<const char> bytes, int to, int tag) = 0;
-  virtual Request receive_any(std::span<char> room) = 0;
+  virtual Request receive(std::span<char> room, int from, int tag) = 0;
   virtual Request all_gather(std::span<const char> mine, void* all) = 0;
   virtual Request all_to_all(const std::int64_t* to_each, std::int64_t* from_each) = 0;
   virtual bool is_done(Request request) = 0;
   virtual std::optional<Status> received(Request request) = 0;
-  virtual void cancel(Request request) = 0;
+  virtual bool cancel(Request request) = 0;  // False if it was too late, and the request has completed.
   virtual void free() = 0;
 
   int rank = 0;
   int size = 0;
   bool takes_threads = false;  // MPI_THREAD_MULTIPLE
+  bool takes_gpu_memory = false;
 };
 
 Job job_over(std::unique_ptr<MpiCalls> calls);

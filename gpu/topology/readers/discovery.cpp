@@ -2,9 +2,11 @@
 #include "topology/readers/discovery.h"
 
 #include <dlfcn.h>
+#include <fmt/format.h>
 #include <glob.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstdlib>
 #include <fstream>
@@ -205,26 +207,42 @@ class PciTree {
   std::map<std::string, int> parts_;
 };
 
-// RDMA devices with a live port or, if there are none, Ethernet ones. Returns whether it was RDMA.
-bool add_nics(const std::string& sysfs, PciTree& tree) {
+struct RdmaNic {
+  std::string port;
+  std::vector<std::string> chain;
+};
+
+// RDMA devices with a live port, which it returns, or, if there are none, Ethernet ones.
+std::vector<RdmaNic> add_nics(const std::string& sysfs, PciTree& tree) {
   const auto add = [&](const std::string& folder, double port_gbs) {
     const std::vector<std::string> chain = pci_chain(folder + "/device");
     if (port_gbs == 0 || chain.empty()) return false;
     tree.add(chain, {.kind = ComponentKind::nic, .port_gbs = port_gbs});
     return true;
   };
-  bool has_rdma = false;
+  const auto last_name = [](const std::string& path) { return path.substr(path.rfind('/') + 1); };
+  std::vector<RdmaNic> nics;
   for (const std::string& device : matching(sysfs + "/class/infiniband/*")) {
     double port_gbs = 0;
+    std::vector<std::string> live;
     for (const std::string& port : matching(device + "/ports/*")) {
-      if (attribute(port + "/state").ends_with("ACTIVE")) port_gbs += leading_number(port + "/rate") / 8;
+      if (!attribute(port + "/state").ends_with("ACTIVE")) continue;
+      port_gbs += leading_number(port + "/rate") / 8;
+      live.push_back(last_name(device) + ":" + last_name(port));
     }
-    has_rdma = add(device, port_gbs) || has_rdma;
+    if (add(device, port_gbs))
+      nics.push_back({fmt::format("{}", fmt::join(live, ",")), pci_chain(device + "/device")});
   }
-  if (has_rdma) return true;
+  if (!nics.empty()) return nics;
   for (const std::string& device : matching(sysfs + "/class/net/*"))
     add(device, leading_number(device + "/speed") / 8000);
-  return false;
+  return {};
+}
+
+bool has_peer_memory(const std::string& sysfs) {
+  return std::ranges::any_of(
+      std::array{"/kernel/mm/memory_peers/nv_mem*", "/module/nvidia_peermem", "/module/nv_peer_mem"},
+      [&](const char* module) { return !matching(sysfs + module + "/version").empty(); });
 }
 
 void add_nvlinks(const std::vector<LiveGpu>& gpus, const std::map<std::string, int>& parts,
@@ -295,12 +313,19 @@ LocalMachine discover_machine(const NvmlSymbols& symbols, const std::string& sys
       survey.assume("The GPUs differ: all are assumed to be like the first.");
     parts[gpu.bus_id] = tree.add(pci_chain(sysfs + "/bus/pci/devices/" + gpu.bus_id), {ComponentKind::gpu});
   }
-  const bool has_rdma = add_nics(sysfs, tree);
+  const std::vector<RdmaNic> nics = add_nics(sysfs, tree);
   add_nvlinks(gpus, parts, sysfs, survey);
   Blueprint blueprint = draw_up(std::move(survey));
   blueprint.name = "local";
   blueprint.pcie_peers = pcie_peers_of(blueprint, gpus);
-  return {with_assumed_network(std::move(blueprint), options), std::move(uuids), has_rdma};
+  LocalMachine machine{
+      with_assumed_network(std::move(blueprint), options), std::move(uuids), {}, has_peer_memory(sysfs)};
+  for (int gpu = 0; !nics.empty() && gpu < std::ssize(gpus); ++gpu) {
+    const RdmaNic& nic = nics.at(machine.topology.nic_of(gpu));
+    const std::vector<std::string> chain = pci_chain(sysfs + "/bus/pci/devices/" + gpus[gpu].bus_id);
+    machine.ports.push_back({nic.port, chain.size() > 2 && chain[0] == nic.chain[0]});
+  }
+  return machine;
 }
 
 Topology Topology::discover(const TopologyOptions& options) {

@@ -25,11 +25,17 @@ struct NvmlPciInfo {
 };
 
 struct LocalMachine {
+  struct Port {
+    std::string name;    // As UCX writes it: mlx5_0:1.
+    bool shares_switch;  // Of PCIe, with the GPU.
+  };
+
   std::optional<int> number_of(const std::string& uuid) const;  // A GPU's, in the topology.
 
   Topology topology;
   std::vector<std::string> uuids;  // By GPU, as 32 lower-case hex digits.
-  bool has_rdma = false;
+  std::vector<Port> ports;         // By GPU: that of its nearest RDMA NIC. Empty if there is none.
+  bool has_peer_memory = false;    // Whether a kernel module lets NICs pin GPUs' memory.
 };
 
 // It leaves out the GPUs that NVML refuses to describe, as it does those that a cgroup denies to the process.

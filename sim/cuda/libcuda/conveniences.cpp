@@ -126,14 +126,6 @@ int cuMemGetAddressRange_v2(Address* begin, std::size_t* bytes, Address address)
   });
 }
 
-// The only one that can be set is for RDMA, which emulated GPUs don't have.
-int cuPointerSetAttribute(const void* /*value*/, int attribute, Address address) {
-  constexpr int synchronous_operations = 6;
-  const bool is_valid =
-      attribute == synchronous_operations && cuMemGetAddressRange_v2(nullptr, nullptr, address) == success;
-  return is_valid ? success : invalid_value;
-}
-
 int cuMemAllocPitch_v2(Address* address, std::size_t* pitch, std::size_t width, std::size_t rows,
                        unsigned /*element*/) {
   constexpr std::size_t alignment = 512;

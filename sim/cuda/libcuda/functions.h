@@ -45,7 +45,6 @@ struct CUlinkState_st;
   X(cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags, int*, Function, int, std::size_t, unsigned) \
   X(cuPointerGetAttribute, void*, int, Address)                                                       \
   X(cuMemGetAddressRange_v2, Address*, std::size_t*, Address)                                         \
-  X(cuPointerSetAttribute, const void*, int, Address)                                                 \
   X(cuMemAllocPitch_v2, Address*, std::size_t*, std::size_t, std::size_t, unsigned)                   \
   X(cuMemAllocManaged, Address*, std::size_t, unsigned)                                               \
   X(cuMemHostGetDevicePointer_v2, Address*, void*, unsigned)                                          \
@@ -62,7 +61,5 @@ struct CUlinkState_st;
   X(cuStreamBatchMemOp_v2, Stream, unsigned, void*, unsigned)                                         \
   X(cuStreamWaitValue32_v2, Stream, Address, unsigned, unsigned)                                      \
   X(cuStreamWaitValue64_v2, Stream, Address, std::uint64_t, unsigned)                                 \
-  X(cuStreamWriteValue32_v2, Stream, Address, unsigned, unsigned)                                     \
-  X(cuStreamWriteValue64_v2, Stream, Address, std::uint64_t, unsigned)                                \
   X(cuStreamIsCapturing, Stream, int*)                                                                \
   X(cuEventElapsedTime_v2, float*, Event, Event)

@@ -51,12 +51,6 @@ int cuStreamWaitValue32_v2(Stream stream, Address address, unsigned value, unsig
 int cuStreamWaitValue64_v2(Stream stream, Address address, std::uint64_t value, unsigned flags) {
   return enqueue_one(stream, {ValueOperation::wait_64, address, value, flags});
 }
-int cuStreamWriteValue32_v2(Stream stream, Address address, unsigned value, unsigned flags) {
-  return enqueue_one(stream, {ValueOperation::write_32, address, value, flags});
-}
-int cuStreamWriteValue64_v2(Stream stream, Address address, std::uint64_t value, unsigned flags) {
-  return enqueue_one(stream, {ValueOperation::write_64, address, value, flags});
-}
 
 int cuMemAllocAsync(Address* address, std::size_t bytes, Stream stream) {
   return program_call([&](DriverCall& call) {

@@ -9,6 +9,7 @@ int attribute_value(const State& state, int attribute, int device) {
   const Shape& shape = state.scheduler.shape;
   const GpuModel* model = state.scheduler.model;
   const int has_model = model != nullptr ? 1 : 0;
+  const int has_nic = state.runner.is_in_cluster ? 1 : 0;
   const std::pair<int, int> values[] = {
       {driver::attribute_max_threads, shape.threads_per_block},
       {2, 1024},                // MAX_BLOCK_DIM_X
@@ -55,9 +56,12 @@ int attribute_value(const State& state, int attribute, int device) {
       {106, shape.blocks_per_multiprocessor},  // MAX_BLOCKS_PER_MULTIPROCESSOR
       {111, model != nullptr ? GpuModel::reserved_shared_bytes : 0},  // RESERVED_SHARED_MEMORY_PER_BLOCK
       {115, has_model},                                               // MEMORY_POOLS_SUPPORTED
-      {122, has_model},                                               // CAN_USE_64_BIT_STREAM_MEM_OPS
-      {123, has_model},                                               // CAN_USE_STREAM_WAIT_VALUE_NOR
-      {125, has_model},                                               // IPC_EVENT_SUPPORTED
+      {driver::attribute_has_rdma, has_nic},
+      {driver::attribute_rdma_flushes, has_nic * driver::rdma_flush_by_host},
+      {driver::attribute_rdma_ordering, state.orders_rdma_writes() ? has_nic * driver::rdma_scope_owner : 0},
+      {122, has_model},  // CAN_USE_64_BIT_STREAM_MEM_OPS
+      {123, has_model},  // CAN_USE_STREAM_WAIT_VALUE_NOR
+      {125, has_model},  // IPC_EVENT_SUPPORTED
       {driver::attribute_multicast,
        state.architecture() >= 90 && state.config.multicast.value_or(model != nullptr) ? 1 : 0},
       {141, has_model},  // HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED

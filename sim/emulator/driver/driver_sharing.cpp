@@ -1,4 +1,4 @@
-// Driver entries for memory that is shared with other processes or with the host's own code.
+// Driver entries for memory that is shared with other processes or with the host's own code or a NIC.
 #include <unistd.h>
 
 #include <algorithm>
@@ -151,6 +151,25 @@ void unregister_host(DriverCall& call, void* address) {
     call.scheduler.release(*allocation);
 }
 
+// The only one that can be set makes memory ready for a NIC, whose writes the checks do not see.
+void set_pointer_attribute(DriverCall& call, const void* value, int attribute, driver::Address address) {
+  const Allocation* allocation = call.scheduler.arena.find(pointer_at(address));
+  if (attribute != driver::pointer_has_synchronous_copies || allocation == nullptr ||
+      !allocation->holds(pointer_at(address), 1))
+    reject(driver::invalid_value, "only CU_POINTER_ATTRIBUTE_SYNC_MEMOPS can be set, on allocated memory");
+  if (given_as<int>(value) == 0 || allocation->is_exposed() || allocation->mapped != nullptr) return;
+  call.scheduler.races.freed(*allocation);
+  call.scheduler.races.allocated(*allocation, true);
+}
+
+void flush_rdma_writes(DriverCall& call, int target, int scope) {
+  const int device = call.working_device();
+  if (target != driver::rdma_target_context ||
+      (scope != driver::rdma_scope_owner && scope != 2 * driver::rdma_scope_owner))
+    reject(driver::invalid_value, "there is no target {} or no scope {} for a flush", target, scope);
+  if (call.host != nullptr) call.host->flush_rdma_writes(device);
+}
+
 }  // namespace
 
 void add_sharing_entries(driver::Table& table) {
@@ -158,6 +177,8 @@ void add_sharing_entries(driver::Table& table) {
   table.ipc_handle = Entry<ipc_handle>::call;
   table.ipc_open = Entry<ipc_open>::call;
   table.ipc_close = Entry<ipc_close>::call;
+  table.set_pointer_attribute = Entry<set_pointer_attribute>::call;
+  table.flush_rdma_writes = Entry<flush_rdma_writes>::call;
   table.register_host = Entry<register_host>::call;
   table.unregister_host = Entry<unregister_host>::call;
 }

@@ -105,6 +105,13 @@ void launch_host(DriverCall& call, driver::Stream stream, void (*function)(void*
       call.stream(stream), {.kind = Task::Kind::host, .host_function = function, .host_argument = argument});
 }
 
+template <class Word>
+void write_word(DriverCall& call, driver::Stream stream, driver::Address address, Word value,
+                unsigned /*flags*/) {
+  call.state.streams.enqueue(call.stream(stream), value_task(call, Task::Kind::write_value,
+                                                             pointer_at(address), value, sizeof value));
+}
+
 void exchange_capture_mode(DriverCall& /*call*/, int* mode) {
   if (*mode < driver::capture_mode_global || *mode > driver::capture_mode_relaxed)
     reject(driver::invalid_value, "there is no capture mode {}", *mode);
@@ -159,6 +166,8 @@ void add_stream_entries(driver::Table& table) {
   table.wait_event = Entry<wait_event>::call;
   table.synchronize_event = Entry<synchronize_event>::call;
   table.query_event = Entry<query_event>::call;
+  table.write_word = Entry<write_word<std::uint32_t>>::call;
+  table.write_wide_word = Entry<write_word<std::uint64_t>>::call;
   table.launch_host = Entry<launch_host>::call;
   table.exchange_capture_mode = Entry<exchange_capture_mode>::call;
   table.elapsed_ms = Entry<elapsed_ms>::call;

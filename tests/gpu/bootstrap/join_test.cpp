@@ -16,8 +16,8 @@ using Texts = std::vector<std::string>;
 using Variables = std::map<std::string, std::string>;
 
 std::string frame_of(std::string_view message) {
-  const std::vector<char> frame = net::make_frame({message});
-  return {frame.begin(), frame.end()};
+  net::BufferPool pool;
+  return std::string(net::text_of(net::make_frame({message}, pool)->bytes));
 }
 
 class Orchestrator : public ServedRendezvous {

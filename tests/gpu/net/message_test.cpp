@@ -28,8 +28,8 @@ TEST(Message, ComesBackWholeOrIsRefusedAsCorrupt) {
 }
 
 TEST(Frame, DoesNotOpenWithAnyBitFlippedOrItsEndCutOff) {
-  const std::vector<char> made = net::make_frame({"head, ", "tail"});
-  const std::string frame(made.begin(), made.end());
+  net::BufferPool pool;
+  const std::string frame(net::text_of(net::make_frame({"head", ", ", "tail"}, pool)->bytes));
   EXPECT_EQ(net::open_frame(frame), "head, tail");
   for (std::size_t bit = 0; bit < 8 * frame.size(); ++bit) {
     std::string changed = frame;

@@ -126,7 +126,7 @@ TEST_F(Discovery, JoinsNvmlAndSysfs) {
   add_nic("mlx5_0", {2, 3, 6, 0x20}, "4: ACTIVE\n");
   add_nic("mlx5_1", {2, 3, 7, 0x21}, "1: DOWN\n");
   const Topology topology = discover();
-  EXPECT_TRUE(machine().has_rdma);
+  EXPECT_FALSE(machine().ports.empty());
   EXPECT_EQ(driver.sessions, 0);
   EXPECT_EQ(topology.gpu().name, "a100-40gb");
   EXPECT_EQ(topology.nics_per_node(), 1);

@@ -20,11 +20,11 @@ class FailingMpi final : public detail::MpiCalls {
     return tests_ > 2;
   }
   Request send(std::span<const char> /*bytes*/, int /*to*/, int /*tag*/) override { return 1; }
-  Request receive_any(std::span<char> /*room*/) override { return 2; }
+  Request receive(std::span<char> /*room*/, int /*from*/, int /*tag*/) override { return 2; }
   Request all_gather(std::span<const char> /*mine*/, void* /*all*/) override { return 3; }
   Request all_to_all(const std::int64_t* /*to_each*/, std::int64_t* /*from_each*/) override { return 4; }
   std::optional<Status> received(Request /*request*/) override { return std::nullopt; }
-  void cancel(Request /*request*/) override {}
+  bool cancel(Request /*request*/) override { return true; }
   void free() override {}
 
  private:

@@ -1,87 +1,18 @@
 #include "transport/transport.h"
+#include "lockstep/crc32.h"
 
 #include <algorithm>
 #include <cstring>
 
-#include "channel_end.h"
 #include "support/errors.h"
 #include "support/network_faults.h"
-#include "support/system.h"
+#include "transport_cluster.h"
 
 namespace lockstep::test {
 namespace {
 
 using testing::ElementsAre;
 using testing::IsEmpty;
-
-// The transports of several processes, all in this one, joined by one channel.
-struct Cluster {
-  Cluster(TransportKind kind, int size) {
-    for (int process = 0; process < size; ++process)
-      transports.push_back(make_transport(kind, net::operating_system(), nullptr));
-    ends = open(1);
-  }
-
-  std::vector<std::unique_ptr<ChannelEnd>> open(std::uint64_t id) const {
-    std::vector<std::unique_ptr<ChannelEnd>> opened;
-    for (const auto& transport : transports) opened.push_back(std::make_unique<ChannelEnd>(*transport, id));
-    for (int self = 0; self < std::ssize(opened); ++self) {
-      for (int other = 0; other < std::ssize(opened); ++other) {
-        if (other != self) opened[self]->channel->connect(other, transports[other]->address());
-      }
-    }
-    return opened;
-  }
-
-  Channel& operator[](int process) const { return *ends[process]->channel; }
-  void remove(int process) {
-    ends[process].reset();
-    transports[process].reset();
-  }
-
-  bool progress() const {  // Returns whether all are idle.
-    bool is_idle = true;
-    for (const auto& transport : transports) {
-      if (transport && transport->progress() != Activity::idle) is_idle = false;
-    }
-    return is_idle;
-  }
-  bool comes_to(const std::function<bool()>& holds) const {
-    return eventually([&] {
-      for (int turn = 0; turn < 100 && !holds(); ++turn) progress();
-      return holds();
-    });
-  }
-  Completion flush(int from, int to) const {
-    Completion flushed = Completion::pending;
-    (*this)[from].flush(to, flushed);
-    EXPECT_TRUE(comes_to([&] { return flushed != Completion::pending; }));
-    return flushed;
-  }
-
-  std::vector<std::unique_ptr<Transport>> transports;
-  std::vector<std::unique_ptr<ChannelEnd>> ends;
-};
-
-net::Bytes payload(std::uint64_t seed, std::size_t size) {
-  static const std::vector<std::byte> noise = [] {
-    std::vector<std::byte> bytes(3 * Channel::max_message_bytes);
-    std::uint32_t state = 1;
-    for (std::byte& byte : bytes) byte = static_cast<std::byte>((state = state * 1664525 + 1013904223) >> 24);
-    return bytes;
-  }();
-  return {noise.data() + seed % 1000, size};
-}
-
-bool same_bytes(net::Bytes one, net::Bytes other) { return net::text_of(one) == net::text_of(other); }
-
-class EachTransport : public testing::TestWithParam<TransportKind> {
- protected:
-  void SetUp() override {
-    const std::string why = why_unavailable(GetParam(), net::operating_system(), nullptr);
-    if (!why.empty()) GTEST_SKIP() << why;
-  }
-};
 
 TEST_P(EachTransport, DeliversEverySizeInOrder) {
   constexpr std::size_t sizes[] = {0, 1, 17, 4000, 70001, Channel::max_message_bytes, 3, 900001, 8, 300000};
@@ -125,63 +56,6 @@ TEST_P(EachTransport, AReceiverMayAnswer) {
   EXPECT_TRUE(cluster.comes_to([&] { return last == 1000; }));
 }
 
-TEST_P(EachTransport, ASignalComesAfterAllTheBytesOfItsPut) {
-  const Cluster cluster(GetParam(), 2);
-  std::vector<std::uint32_t> unused(1), memory(Channel::max_message_bytes);
-  const std::span<std::byte> bytes = std::as_writable_bytes(std::span(memory));
-  cluster[1].register_memory(std::as_writable_bytes(std::span(unused)));
-  const MemoryKey key = cluster[1].register_memory(bytes);
-  std::uint32_t round = 0;
-  for (const std::size_t size : {std::size_t{0}, std::size_t{13}, 2 * Channel::max_message_bytes + 5}) {
-    Completion sent = Completion::pending;
-    const net::Bytes data = payload(++round, size);
-    cluster[0].put(1, {key, 9, data, Put::Signal{4, round}}, sent);
-    ASSERT_TRUE(cluster.comes_to([&] { return memory[1] == round; }));
-    EXPECT_TRUE(same_bytes(bytes.subspan(9, size), data));
-    EXPECT_EQ(bytes[8] | bytes[9 + size], std::byte{0});
-    EXPECT_TRUE(cluster.comes_to([&] { return sent == Completion::done; }));
-  }
-  EXPECT_EQ(unused[0], 0);
-  EXPECT_THAT(cluster.ends[1]->headers, IsEmpty());
-}
-
-TEST_P(EachTransport, PutsKeepTheirPlaceAmongMessagesAndMissDeregisteredMemory) {
-  const Cluster cluster(GetParam(), 2);
-  std::byte memory[8] = {};
-  const MemoryKey key = cluster[1].register_memory(memory);
-  cluster.ends[1]->on_message = [&](int, const MessageHeader&, net::Bytes) {
-    EXPECT_TRUE(same_bytes(memory, payload(0, 8)));
-    cluster[1].deregister_memory(key);
-  };
-  Completion sent[2] = {};
-  for (const int round : {0, 1}) {
-    cluster[0].put(1, {.key = key, .bytes = payload(round, 8)}, sent[round]);
-    cluster[0].send(1, {}, {});
-  }
-  EXPECT_TRUE(cluster.comes_to([&] { return cluster.ends[1]->headers.size() == 2; }));
-  EXPECT_THAT(cluster.ends[1]->failures, IsEmpty());
-}
-
-TEST_P(EachTransport, APutOutsideTheRegisteredMemoryFailsTheChannelAndWritesNothing) {
-  const Put wrong[] = {{0, 9, payload(0, 8)},
-                       {0, UINT64_MAX, payload(0, 8)},
-                       {1, 0, payload(0, 8)},
-                       {0, 0, payload(0, 8), Put::Signal{16, 1}}};
-  const Cluster cluster(GetParam(), 2);
-  for (std::uint64_t id = 2; const Put& put : wrong) {
-    const auto ends = cluster.open(id++);
-    std::vector<std::byte> memory(32);
-    ASSERT_EQ(ends[1]->channel->register_memory(std::span(memory).first(16)), 0);
-    Completion sent = Completion::pending;
-    ends[0]->channel->put(1, put, sent);
-    ASSERT_TRUE(cluster.comes_to([&] { return !ends[1]->failures.empty(); }));
-    EXPECT_EQ(ends[1]->failures[0].code(), ErrorCode::corrupt);
-    EXPECT_THAT(ends[1]->failures[0].what(), HasSubstr("process 0 wrote outside"));
-    EXPECT_EQ(memory, std::vector<std::byte>(32));
-  }
-  EXPECT_THAT(cluster.ends[1]->failures, IsEmpty());
-}
-
 TEST_P(EachTransport, ChannelsShareConnectionsAndNoMessages) {
   const Cluster cluster(GetParam(), 2);
   cluster[0].send(1, {.tag = 1}, {});
@@ -217,9 +91,8 @@ TEST_P(EachTransport, OperationsToAProcessThatHasGoneFailAndAreDropped) {
   cluster.remove(1);
   for (int i = 0; i < 12; ++i) cluster[0].send(1, {}, payload(0, Channel::max_message_bytes));
   EXPECT_EQ(cluster.flush(0, 1), Completion::failed);
-  Completion sent = Completion::pending;
-  cluster[0].put(1, {.key = 0, .bytes = payload(0, 8)}, sent);
-  EXPECT_TRUE(cluster.comes_to([&] { return sent == Completion::failed && cluster.progress(); }));
+  cluster[0].send(1, {}, payload(0, 8));
+  EXPECT_TRUE(cluster.comes_to([&] { return cluster.progress(); }));
   EXPECT_THAT(cluster.ends[0]->disconnects, ElementsAre(1));
   EXPECT_FALSE(cluster.transports[0]->takes_new_channels());
 }
@@ -264,8 +137,48 @@ TEST_P(EachNetwork, ALostPacketIsMissedAtTheNext) {
   expect_failure(0, ErrorCode::network, "from process 1 was lost");
 }
 
-std::string transport_label(const testing::TestParamInfo<TransportKind>& info) {
-  return std::string(name(info.param));
+TEST_P(EachNetwork, ALentPayloadLandsWhereItsListenerSaysAfterItsNote) {
+  const Cluster cluster(GetParam(), 2);
+  ChannelEnd& receiver = *cluster.ends[1];
+  for (const std::size_t size : {std::size_t{1}, std::size_t{5000}, 2 * Channel::max_message_bytes + 5}) {
+    const auto room = std::make_shared<std::vector<std::byte>>(size);
+    receiver.room = net::lend(*room, room);
+    receiver.headers.clear();
+    receiver.on_message = [&](int, const MessageHeader&, net::Bytes got) {
+      EXPECT_EQ(got.data(), room->data());
+      EXPECT_EQ(receiver.notes.back(), std::to_string(size));
+    };
+    const net::Loan lent = net::lend(payload(size, size));
+    cluster[0].lend(1, {}, lent, net::bytes_of(std::to_string(size)));
+    ASSERT_TRUE(cluster.comes_to([&] { return !receiver.headers.empty() && lent.use_count() == 1; }));
+    EXPECT_TRUE(same_bytes(*room, payload(size, size)));
+  }
+}
+
+TEST_P(EachNetwork, APayloadThatIsRecalledArrivesAsItWasLent) {
+  const Cluster cluster(GetParam(), 2);
+  const net::Bytes sent = payload(0, 2 * Channel::max_message_bytes);
+  cluster.ends[1]->on_message = [&](int, const MessageHeader&, net::Bytes got) {
+    EXPECT_TRUE(same_bytes(got, sent));
+  };
+  for (int i = 0; i < 8; ++i) {
+    std::vector<std::byte> own(sent.begin(), sent.end());
+    const net::Loan lent = net::lend(own);
+    cluster[0].lend(1, {}, lent);
+    lent->recall();
+    std::ranges::fill(own, std::byte{0});
+  }
+  EXPECT_TRUE(cluster.comes_to([&] { return cluster.ends[1]->headers.size() == 8; }));
+}
+
+TEST_P(EachNetwork, ALentPayloadWithAnotherCrcIsNeverDelivered) {
+  const Cluster cluster(GetParam(), 2);
+  const net::Loan lent = net::lend(payload(0, 9000), std::make_shared<bool>());
+  lent->crc = crc32(payload(1, 9000));
+  cluster[1].lend(0, {}, lent);
+  ASSERT_TRUE(cluster.comes_to([&] { return !cluster.ends[0]->failures.empty(); }));
+  EXPECT_THAT(cluster.ends[0]->failures[0].what(), HasSubstr("from process 1 failed its CRC-32"));
+  EXPECT_THAT(cluster.ends[0]->headers, IsEmpty());
 }
 
 INSTANTIATE_TEST_SUITE_P(, EachTransport,

@@ -47,6 +47,7 @@ struct RmaOp {
   std::uint64_t bytes;
   std::uint64_t local = in_payload;  // Or the offset of this rank's side in its own heap.
   kernels::Update change = {};
+  bool fetches = false;
 };
 
 // It is complete once it is done at its target too.

@@ -31,7 +31,7 @@ LOCKSTEP_INLINE T update(const Self& self, T* address, int peer, kernels::Atomic
   const Atomics atomics = self.context().atomics;
   Word old = 0;
   if (word.peer < 0) return {};
-  if (atomics == Atomics::proxy) {
+  if (atomics == Atomics::proxy || atomics == Atomics::owner) {
     old = static_cast<Word>(update_by_proxy(self, word, sizeof(T), change, fetches));
   } else if (atomics == Atomics::native || peer == self.rank()) {
     old = kernels::update_relaxed(reinterpret_cast<Word*>(word.direct), change, Scope::system);
@@ -41,10 +41,11 @@ LOCKSTEP_INLINE T update(const Self& self, T* address, int peer, kernels::Atomic
   return kernels::bit_cast<T>(old);
 }
 
-// A store needs no atomics of the link.
+// A store needs no atomics of the link. But an owner's update, which reads and then writes, would undo one
+// that came in between, so only a word that nothing else changes may pass it by.
 template <bool releases, class Word>
-LOCKSTEP_INLINE void set_word(const Self& self, const Place& word, Word value) {
-  if (word.direct == nullptr) {
+LOCKSTEP_INLINE void set_word(const Self& self, const Place& word, Word value, bool is_only_stored = false) {
+  if (word.direct == nullptr || (!is_only_stored && self.context().atomics == Atomics::owner)) {
     if (word.peer >= 0) update_by_proxy(self, word, sizeof(Word), {kernels::Atomic::exchange, value}, false);
   } else if constexpr (releases) {
     kernels::store_release(reinterpret_cast<Word*>(word.direct), value, Scope::system);

@@ -76,7 +76,7 @@ LOCKSTEP_INLINE bool meet(const Self& self, const TeamHandle& team, int member, 
     LOCKSTEP_ROLLED
     for (int k = By::index(); k < partners; k += By::size()) {
       const int peer = rank_at(self, team, (member + (k + 1) * reach) % team.size);
-      set_word<true>(self, self.place(self.offset_of(&own.flags[round][k]), peer), word);
+      set_word<true>(self, self.place(self.offset_of(&own.flags[round][k]), peer), word, true);
     }
     bool failed = false;
     LOCKSTEP_ROLLED

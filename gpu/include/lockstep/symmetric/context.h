@@ -14,8 +14,13 @@ enum class Compare : std::uint8_t { equal, not_equal, greater, at_least, less, a
 
 enum class SignalOp : std::uint8_t { set, add };
 
-// What does atomics: the GPUs, the word's own CPU, or nothing, on a heap forced onto links that have none.
-enum class Atomics : std::uint8_t { native, proxy, missing };
+// What does atomics.
+enum class Atomics : std::uint8_t {
+  native,   // The GPUs.
+  proxy,    // The CPU of the word's machine, on a heap in host memory.
+  owner,    // The proxy of the word's rank, by copies, on a heap on GPUs that a network joins.
+  missing,  // Nothing, on a heap forced onto links that have none.
+};
 
 // Why a kernel stopped the communicator.
 enum class Fault : std::uint8_t {
@@ -44,7 +49,7 @@ using RmaFifo = kernels::ProxyFifo<RmaRequest, std::uint64_t, 64>;
 // One rank, as one GPU sees it.
 struct RankEntry {
   std::byte* heap;         // Null if it is not mapped.
-  RmaFifo* fifo;           // To the proxy, for a rank of this process whose heap is in host memory.
+  RmaFifo* fifo;           // To the proxy, for a rank of this process, if the heap needs one.
   std::uint64_t* tickets;  // How many requests the rank has begun.
 };
 

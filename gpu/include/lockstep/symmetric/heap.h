@@ -10,9 +10,12 @@
 namespace lockstep::symmetric {
 
 enum class HeapPlace {
-  automatic,  // On the GPUs if all can map each other and have atomics between them; otherwise on the host.
-  device,     // An Error unless all can map each other. Where links lack atomics, using one is an error.
-  host,       // In pinned host memory, with a proxy for atomics and for the ranks that are not mapped.
+  // On the GPUs if all can map each other and have atomics between them, or if a network joins those that
+  // can't.
+  automatic,
+  device,  // An Error unless a machine's GPUs can map each other. On one machine whose links lack atomics,
+           // using one is an error.
+  host,    // In pinned host memory, with a proxy for atomics and for the ranks that are not mapped.
 };
 
 struct HeapOptions {

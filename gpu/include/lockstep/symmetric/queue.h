@@ -99,7 +99,7 @@ LOCKSTEP_DEVICE_CALL void get_by_proxy(Self self, std::byte* to, Place from, std
 // An update of a mapped word is waited for too, or a later direct store could overtake it.
 LOCKSTEP_DEVICE_CALL std::uint64_t update_by_proxy(Self self, Place word, std::uint32_t bytes,
                                                    kernels::Update change, bool fetches) {
-  const RmaOp op{RmaOp::Kind::update, word.peer, word.offset, bytes, RmaOp::in_payload, change};
+  const RmaOp op{RmaOp::Kind::update, word.peer, word.offset, bytes, RmaOp::in_payload, change, fetches};
   const bool waits = fetches || word.direct != nullptr;
   const std::uint64_t ticket = waits ? ask(self, op) : take_ticket(self);
   if (ticket == no_ticket) return 0;

@@ -27,6 +27,7 @@ struct ClusterConfig {
       {};  // But for its seed and devices. `can_access_peer` is asked about one machine's GPUs.
   std::chrono::seconds time_limit = std::chrono::hours(1);  // Of simulated time. Past it, the job has hung.
   bool keeps_trace = false;
+  bool gpu_direct = false;  // With `rdma`: the NICs read and write the GPUs' own memory.
 };
 
 bool has_rdma();  // Only a build with UCX's headers does.
@@ -53,6 +54,13 @@ struct Fault {
   std::vector<int> from = {}, to = {};
 };
 
+// Bytes that went over sockets or RDMA, by the memory that the network took them from or left them in.
+struct Traffic {
+  std::uint64_t gpu_bytes = 0;
+  std::uint64_t pinned_bytes = 0;
+  std::uint64_t other_bytes = 0;
+};
+
 struct ProcessStatus {
   enum class State { running, returned, exited, killed };
 
@@ -60,6 +68,8 @@ struct ProcessStatus {
   int machine = 0;
   std::string left_open;             // At its end: "2 sockets, 1 thread", or "".
   std::size_t faults_not_begun = 0;  // Those of inject_after_steps whose step it has not reached.
+  Traffic sent, received;
+  std::uint64_t steps = 0;
 };
 
 // Simulated threads take turns on the real thread that calls `run`, so their code needs no locks. It must
