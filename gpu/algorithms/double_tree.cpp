@@ -22,9 +22,10 @@ Algorithm double_tree() {
           .collectives = {Collective::all_reduce, Collective::reduce, Collective::broadcast},
           .plan = double_tree_plan,
           .reference_order = [](const Request& request) { return proves_exact(request, double_tree_plan); },
-          .estimate_us = timed([](const Request& request) {
-            return tree_work(request, {1.0 * levels(request.ranks()), 2, 2});
-          })};
+          .estimate_us = with_host_traffic(timed([](const Request& request) {
+                                             return tree_work(request, {1.0 * levels(request.ranks()), 2, 2});
+                                           }),
+                                           double_tree_plan)};
 }
 
 }  // namespace lockstep::algorithms

@@ -135,13 +135,18 @@ Algorithm hierarchical_with(const Hierarchy& hierarchy) {
   const Algorithm& between = *hierarchy.between;
   if (collectives.empty()) refuse("{} and {} make up no collective together", inside.name, between.name);
   const Planner plan = std::bind_front(&Hierarchy::plan, hierarchy);
+  const Estimate total = std::bind_front(total_us, hierarchy);
   return {.name = "hierarchical",
           .summary = "one algorithm inside nodes and one between them, as in hierarchical:ring+tree",
           .collectives = collectives,
           .plan = plan,
           .obstacle = std::bind_front(inner_obstacle, hierarchy),
           .reference_order = std::bind_front(hierarchical_reference_order, hierarchy),
-          .estimate_us = paced(std::bind_front(total_us, hierarchy), plan),
+          // The phases have counted the host's traffic already.
+          .estimate_us =
+              [on_gpus = paced(total, plan), total](const Request& request) {
+                return request.on_host ? total(request) : on_gpus(request);
+              },
           .proved = inside.proved && between.proved && !inside.even_pieces && !between.even_pieces,
           .keeps_partials_wide = inside.keeps_partials_wide && between.keeps_partials_wide};
 }

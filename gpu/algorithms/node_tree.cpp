@@ -107,7 +107,7 @@ Algorithm node_tree() {
           .plan = node_tree_plan,
           .obstacle = node_tree_obstacle,
           .reference_order = [](const Request& request) { return proves_exact(request, node_tree_plan); },
-          .estimate_us = timed(node_tree_work)};
+          .estimate_us = with_host_traffic(timed(node_tree_work), node_tree_plan)};
 }
 
 }  // namespace lockstep::algorithms

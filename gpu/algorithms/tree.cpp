@@ -36,9 +36,11 @@ Algorithm tree_with(int arity) {
       .obstacle = [=](const Request& request) { return arity == 1 ? chain_obstacle(request) : ""; },
       .reference_order =
           [=](const Request& request) { return arity >= request.ranks() - 1 || proves_exact(request, plan); },
-      .estimate_us = timed([=](const Request& request) {
-        return tree_work(request, {depth_of(request.ranks(), arity), 1.0 * arity, 1});
-      }),
+      .estimate_us =
+          with_host_traffic(timed([=](const Request& request) {
+                              return tree_work(request, {depth_of(request.ranks(), arity), 1.0 * arity, 1});
+                            }),
+                            plan),
       .proved = true,
       .keeps_partials_wide = true};
 }

@@ -106,6 +106,34 @@ Request CallLauncher::request_for(const Call& call) const {
                                                          : 1};
 }
 
+Work CallLauncher::work_of(const Prepared& prepared, std::span<Operation* const> by_rank) {
+  const Call& call = by_rank[0]->call;
+  const Type type = working_type(call);
+  list_extents(prepared.code, by_rank, comm_.ranks(), extents_);
+  return {prepared.code,
+          by_rank,
+          extents_,
+          type,
+          largest_block(call) * size_of(call.type) / size_of(type),
+          kernels::reduction_of(call.type, call.op, comm_.ranks(), call.wraps_average),
+          call.root,
+          {},
+          prepared.descriptor};
+}
+
+Prepared CallLauncher::prepare_repeats(const Call& call) {
+  Prepared prepared = planner_.prepare(request_for(call));
+  if (prepared.code.host_kernel) return prepared;
+  const int rank = comm_.local_ranks()[0];
+  const auto at_zero = [&](Side side) {
+    return std::span(static_cast<std::byte*>(nullptr),
+                     buffer_elements(call, comm_.ranks(), rank, side) * size_of(call.type));
+  };
+  Operation own{.rank = rank, .call = call, .input = at_zero(Side::input), .output = at_zero(Side::output)};
+  prepared.code.host_kernel = engine_.repeatable(work_of(prepared, std::array{&own}));
+  return prepared;
+}
+
 HostTask* CallLauncher::launch_collective(std::span<Operation* const> by_rank, bool may_wait) {
   const bool sees_all = comm_.is_one_launch_set();
   try {
@@ -125,18 +153,14 @@ HostTask* CallLauncher::launch_collective(std::span<Operation* const> by_rank, b
   request.access = is_mapped ? PeerAccess::buffers : access_for(by_rank);
   request.placement = placement;
   const Prepared& prepared = planner_.prepare(request, registered && !is_mapped);
-  const Type type = working_type(call);
-  const std::size_t count = largest_block(call) * size_of(call.type) / size_of(type);
   const LaunchShape shape{
       settings.shape.blocks > 0 ? settings.shape.blocks : prepared.decision.shape.blocks,
       settings.shape.threads > 0 ? settings.shape.threads : prepared.decision.shape.threads};
   Launched launched;
-  if (count > 0 || call.collective == Collective::barrier) {
-    list_extents(prepared.code, by_rank, comm_.ranks(), extents_);
-    const kernels::Reduction reduction =
-        kernels::reduction_of(call.type, call.op, comm_.ranks(), call.wraps_average);
-    Work work{prepared.code,       by_rank, extents_, type, count, reduction, call.root, shape,
-              prepared.descriptor, may_wait};
+  if (largest_block(call) > 0 || call.collective == Collective::barrier) {
+    Work work = work_of(prepared, by_rank);
+    work.shape = shape;
+    work.may_wait = may_wait;
     if (registered) {
       comm_.abort().note_borrowed_buffers();
       map_buffers(work, *registered, comm_);

@@ -12,7 +12,8 @@ class CallLauncher {
 
   Request request_for(const Call& call) const;  // Before the buffers are known.
   Decision decide(const Call& call) { return planner_.compare(request_for(call)); }
-  const Prepared& prepare(const Call& call) { return planner_.prepare(request_for(call)); }
+  Prepared prepare_repeats(
+      const Call& call);  // For a process with one rank. With a HostKernel, if it can have one.
 
   HostTask* launch_collective(std::span<Operation* const> by_rank, bool may_wait);
   HostTask* launch_messages(std::span<Operation* const> send_receive_pairs);
@@ -21,6 +22,7 @@ class CallLauncher {
 
  private:
   PeerAccess access_for(std::span<Operation* const> operations) const;
+  Work work_of(const Prepared& prepared, std::span<Operation* const> by_rank);
   HostTask* launch_empty(std::span<Operation* const> by_rank, const Prepared& empty, bool may_wait);
 
   CommState& comm_;

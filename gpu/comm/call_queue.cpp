@@ -248,9 +248,9 @@ Decision CallQueue::decide(const Call& call) {
   return launcher_.decide(call);
 }
 
-Prepared CallQueue::prepare(const Call& call) {
+Prepared CallQueue::prepare_repeats(const Call& call) {
   const std::lock_guard lock(mutex_);
-  return launcher_.prepare(call);
+  return launcher_.prepare_repeats(call);
 }
 
 }  // namespace lockstep

@@ -29,7 +29,7 @@ class CallQueue {
   void fail_all(const Error& error);
 
   Decision decide(const Call& call);
-  Prepared prepare(const Call& call);
+  Prepared prepare_repeats(const Call& call);
   Request request_for(const Call& call) const { return launcher_.request_for(call); }
 
  private:

@@ -86,7 +86,8 @@ void CommState::set_up() {
     CallQueue& queue = *queues_.emplace_back(std::make_unique<CallQueue>(*this, std::move(engine)));
     for (const int rank : queue.engine().ranks()) ranks_[rank].queue = &queue;
   }
-  if (suits_shm_engine(*this)) repeated_calls_ = std::make_unique<RepeatedCalls>(*this);
+  if (suits_shm_engine(*this) || (on_host() && routes.uses_network && local_ranks().size() == 1))
+    repeated_calls_ = std::make_unique<RepeatedCalls>(*this);
   observer.start(++runtime.communicators);
   group->interruption = nullptr;
   if (settings.outlives_processes && !on_host()) abort().outlive_processes();

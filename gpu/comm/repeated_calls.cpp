@@ -38,7 +38,7 @@ const RepeatedCalls::Known& RepeatedCalls::find(const Call& call) {
 [[gnu::noinline]] std::unique_ptr<RepeatedCalls::Known> RepeatedCalls::learn(const Call& call) {
   const int rank = comm_.local_ranks()[0];
   Call completed = comm_.completed(call);
-  Prepared prepared = comm_.queue_of(rank).prepare(completed);
+  Prepared prepared = comm_.queue_of(rank).prepare_repeats(completed);
   std::optional<std::ptrdiff_t> distance;
   if (const HostKernel* kernel = prepared.code.host_kernel.get();
       kernel != nullptr && allows_in_place(call.collective)) {
@@ -80,7 +80,8 @@ bool RepeatedCalls::is_sound(const Known& known, const Buffers& buffers) {
     std::memcpy(&operands.scalar_bits, buffers.scalar.address, known.alignment_mask + 1);
   kernel.run(operands, log_.post(0, prepared.descriptor), nullptr);
   if (comm_.settings.on_launch)
-    comm_.settings.on_launch({*known.request, prepared.decision, prepared.exact, {1, 1}, kernel.rounds});
+    comm_.settings.on_launch(
+        {*known.request, prepared.decision, prepared.exact, kernel.shape, kernel.rounds});
   return true;
 }
 

@@ -32,6 +32,7 @@ class HostKernel {
   std::size_t input_bytes = 0;
   std::size_t output_bytes = 0;
   std::uint64_t rounds = 0;
+  LaunchShape shape{1, 1};
 };
 
 // A program, or a kernel that follows one.
@@ -110,6 +111,9 @@ class Engine {
   // Whether it has a HostKernel for the algorithm. That beats every plan that it can run.
   virtual bool has_host_kernel(const Algorithm& /*algorithm*/) const { return false; }
   virtual std::shared_ptr<const HostKernel> host_kernel(const Call& /*call*/) { return nullptr; }
+
+  // The same for work of one rank that is repeated on other buffers, if it can. Its extents are offsets.
+  virtual std::shared_ptr<const HostKernel> repeatable(const Work& /*work*/) { return nullptr; }
 
   // Why there is no room for some code, or "".
   virtual std::string obstacle(const Code& code, Type type) = 0;

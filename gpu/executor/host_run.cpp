@@ -44,6 +44,7 @@ void HostRun::prepare(std::shared_ptr<const Program> program, Type type, const A
   wiring_ = wiring;
   semaphores_.assign(wiring == nullptr ? program_->semaphores : 0, {});
   arguments_.staged_extents = extents_.data();
+  if (wiring == nullptr) arguments_.slices = 1;
   is_abandoned_.store(false, std::memory_order_relaxed);
   stalls_.clear();
 }

@@ -17,6 +17,7 @@ constexpr net::Duration urgent_tick = 10ms;
 constexpr net::Duration longest_spin = 100ms;
 constexpr net::Duration urgent_pause = 100us;
 constexpr net::Duration busy_pause = 1ms;     // Between looks at a data plane that has work.
+constexpr net::Duration driven_pause = 4ms;   // At one that callers advance.
 constexpr net::Duration polled_pause = 20ms;  // And at one whose work would come unannounced.
 
 }  // namespace
@@ -92,7 +93,8 @@ Activity ProgressEngine::advance_data(Client* only) {
   Activity most = Activity::idle;
   for (const Opened& opened : transports_) most = std::max(most, opened.transport->progress());
   // To poll on beside a caller that does so too would only take its core and its lock.
-  if (std::exchange(is_driven_, only != nullptr) && only == nullptr) most = std::min(most, Activity::waiting);
+  const bool was_driven = std::exchange(is_driven_, only != nullptr);
+  if (only == nullptr && (stands_back_ = was_driven)) most = Activity::idle;
   if (only != nullptr) {
     most = std::max(most, only->advance());
   } else {
@@ -163,7 +165,10 @@ void ProgressEngine::run() {
     last_control = now;
     net::Duration pause = std::min(advance_control(was_woken), idle / 4);
     if (!is_quiet || !may_doze) {
-      pause = std::min(pause, activity == Activity::urgent ? urgent_pause : busy_pause);
+      const bool is_spare = stands_back_ && activity < Activity::waiting;
+      pause = std::min(pause, activity == Activity::urgent ? urgent_pause
+                              : is_spare                   ? driven_pause
+                                                           : busy_pause);
     } else if (!arm_transports() || activity == Activity::polled) {
       pause = std::min(pause, polled_pause);
     }

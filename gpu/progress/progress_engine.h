@@ -89,12 +89,14 @@ class ProgressEngine {
   bool is_advancing_ = false;
   bool is_driven_ = false;  // A caller has advanced the transports since the thread last looked.
 
+  bool stands_back_ = false;  // The thread's own: that was so at its last look.
+
   std::atomic<bool> is_running_ = false;
   std::atomic<bool> is_stopping_ = false;
   std::atomic<bool> was_woken_ = false;
   std::atomic<bool> has_traffic_ = false;
   // Set before the thread's last look at the data plane ahead of a long sleep. So whoever adds work and then
-  // finds it clear is sure of another look within a millisecond.
+  // finds it clear is sure of another look within a few milliseconds.
   std::atomic<bool> may_doze_ = true;
   std::unique_ptr<net::Thread> thread_;
 };

@@ -127,7 +127,7 @@ Activity Proxy::send_news_to_next() {
   const int next = (ranks_.self + 1) % ranks_.processes();
   if (network_ == nullptr || channel_to_[next] != network_ || !log_.has_news_for(next)) return Activity::idle;
   const net::Time now = engine_.platform.now();
-  if (now - last_news_ < std::chrono::milliseconds(2)) return Activity::waiting;
+  if (now - last_news_ < std::chrono::milliseconds(2)) return engine_.expect_data(), Activity::idle;
   last_news_ = now;
   network_->send(next, {}, {}, news_for(next));
   return Activity::idle;

@@ -149,7 +149,7 @@ double estimate_us(const Algorithm& algorithm, const Request& given) {
     if (time_us(request, work) > time_us(request, slowest)) slowest = work;
   }
   slowest.native = static_cast<bool>(algorithm.native);
-  return time_us(request, slowest);
+  return time_us(request, slowest) + host_traffic_us(request, algorithm.plan);
 }
 
 int parse_parameter(std::string_view text, std::string_view what, int least, int most) {

@@ -2,10 +2,13 @@
 
 #include <cstring>
 #include <deque>
+#include <map>
 
 #include "device/memory.h"
+#include "executor/tiling.h"
 #include "kernels/host_update.h"
 #include "lockstep/gpu.h"
+#include "lockstep/symmetric/context.h"
 
 namespace lockstep::symmetric {
 namespace {
@@ -26,27 +29,61 @@ class CpuAccess final : public HeapAccess {
   void follow(Done done) override { done({}); }
 };
 
-// Data passes through pinned slots, which the network reads and writes itself.
+// Pinned memory that is lent out in pieces. It outlasts its owner if the network still holds one.
+class PinnedArea {
+ public:
+  PinnedArea(const Device& device, std::size_t bytes)
+      : memory_(std::make_shared<PinnedMemory>(device, bytes)), bytes_(bytes) {}
+  ~PinnedArea() {
+    if (in_use_.use_count() > 1) free_once_unheld(memory_, in_use_);
+  }
+  PinnedArea(const PinnedArea&) = delete;
+  PinnedArea& operator=(const PinnedArea&) = delete;
+
+  // Null if there is no room from `start` on.
+  net::Loan take(std::size_t bytes, std::size_t start) {
+    std::erase_if(pieces_, [](const auto& entry) { return entry.second.keeper.expired(); });
+    for (const auto& [begin, piece] : pieces_) {
+      if (start + bytes <= begin) break;
+      start = std::max(start, piece.end);
+    }
+    if (start + bytes > bytes_) return nullptr;
+    const auto keeper = std::make_shared<std::shared_ptr<bool>>(in_use_);
+    pieces_[start] = {start + round_up(std::max<std::size_t>(bytes, 1), 256), keeper};
+    return net::lend({memory_->data() + start, bytes}, keeper);
+  }
+
+  bool holds(const net::Loan& data) const {
+    return data && device_address(data->bytes.data()) - device_address(memory_->data()) < bytes_;
+  }
+
+ private:
+  struct Piece {
+    std::size_t end;
+    std::weak_ptr<const void> keeper;
+  };
+
+  std::shared_ptr<PinnedMemory> memory_;
+  std::size_t bytes_;
+  std::shared_ptr<bool> in_use_ = std::make_shared<bool>();  // Every piece holds it.
+  std::map<std::size_t, Piece> pieces_;                      // By where they begin.
+};
+
+// Data passes through pinned memory, which the network reads and writes itself.
 class CopyAccess final : public HeapAccess {
  public:
   explicit CopyAccess(const Device& device)
-      : stream_(device), memory_(std::make_shared<PinnedMemory>(device, slot_count * RmaOp::referred_bytes)) {
-    for (std::size_t i = 0; i < slot_count; ++i)
-      slots_.push_back(std::make_shared<Slot>(Slot{memory_->data() + i * RmaOp::referred_bytes, in_use_}));
-    for (std::size_t i = 0; i < slot_count; ++i) markers_.emplace_back(device);
+      : stream_(device), pinned_(device, reserved_bytes + landing_bytes) {
+    for (std::size_t i = 0; i < most_started; ++i) markers_.emplace_back(device);
   }
-
   ~CopyAccess() override {
     gpu().quietly([&] { gpu().api.synchronize_stream(stream_); });
-    queue_.clear();
-    slots_.clear();
-    if (in_use_.use_count() > 1) free_once_unheld(memory_, in_use_);
   }
 
   void write(std::byte* to, const Payload& data, Done done) override {
-    net::Loan held = data.loan ? data.loan : landing(data.bytes.size());
-    if (!held) held = pool_.take(data.bytes.size());
-    if (!data.loan) net::copy(data.bytes, held->bytes.data());
+    net::Loan held = data.loan;
+    if (!held && (held = landing(data.bytes.size()))) net::copy(data.bytes, held->bytes.data());
+    if (!held) held = pool_.copy_of(data.bytes);
     queue_.push_back(
         {Access::Kind::write, to, {.bytes = data.bytes.size()}, std::move(done), std::move(held)});
   }
@@ -59,10 +96,7 @@ class CopyAccess final : public HeapAccess {
   }
   void follow(Done done) override { queue_.push_back({Access::Kind::none, nullptr, {}, std::move(done)}); }
 
-  // Half the slots are kept for the accesses at the head of the queue, which must always be able to start.
-  net::Loan landing(std::size_t bytes) override {
-    return bytes <= RmaOp::referred_bytes ? free_slot(bytes, slot_count / 2) : nullptr;
-  }
+  net::Loan landing(std::size_t bytes) override { return pinned_.take(bytes, reserved_bytes); }
 
   Activity poll() override {
     bool moved = false;
@@ -71,12 +105,11 @@ class CopyAccess final : public HeapAccess {
   }
 
  private:
-  static constexpr std::size_t slot_count = 16;
+  static constexpr std::size_t most_started = 16;
+  static constexpr std::size_t landing_bytes = RmaFifo::slots * RmaOp::referred_bytes / 2;
+  static constexpr std::size_t reserved_bytes =
+      4 * RmaOp::referred_bytes;  // So that the first in the queue can always start.
 
-  struct Slot {
-    std::byte* memory;
-    std::shared_ptr<bool> in_use;
-  };
   struct Access {
     enum class Kind { none, write, read, store, update };
 
@@ -89,19 +122,7 @@ class CopyAccess final : public HeapAccess {
   };
 
   const Gpu& gpu() const { return *stream_.device().gpu(); }
-  Marker& marker(std::size_t place) { return markers_[(finished_ + place) % slot_count]; }
-
-  net::Loan free_slot(std::size_t bytes, std::size_t first) const {
-    for (const std::shared_ptr<Slot>& slot : std::span(slots_).subspan(first)) {
-      if (slot.use_count() == 1) return net::lend({slot->memory, bytes}, slot);
-    }
-    return nullptr;
-  }
-
-  bool is_pinned(const net::Loan& data) const {
-    return data && device_address(data->bytes.data()) - device_address(memory_->data()) <
-                       slot_count * RmaOp::referred_bytes;
-  }
+  Marker& marker(std::size_t place) { return markers_[(finished_ + place) % most_started]; }
 
   // It releases what the stream has written before.
   void store(const Access& access, std::uint64_t value) const {
@@ -113,7 +134,7 @@ class CopyAccess final : public HeapAccess {
 
   // An update reads its word, and then becomes a store. Nothing starts in between.
   bool start_next() {
-    if (started_ == std::min(queue_.size(), slot_count) ||
+    if (started_ == std::min(queue_.size(), most_started) ||
         (started_ > 0 && queue_[started_ - 1].kind == Access::Kind::update))
       return false;
     Access& access = queue_[started_];
@@ -122,8 +143,8 @@ class CopyAccess final : public HeapAccess {
     if (access.kind == Access::Kind::store) {
       store(access, access.op.change.operand);
     } else {
-      if (!is_pinned(access.data)) {
-        net::Loan slot = free_slot(access.op.bytes, 0);
+      if (!pinned_.holds(access.data)) {
+        net::Loan slot = pinned_.take(access.op.bytes, 0);
         if (!slot) return false;
         if (access.data) net::copy(access.data->bytes, slot->bytes.data());
         access.data = std::move(slot);
@@ -160,9 +181,7 @@ class CopyAccess final : public HeapAccess {
   }
 
   Stream stream_;
-  std::shared_ptr<PinnedMemory> memory_;
-  std::shared_ptr<bool> in_use_ = std::make_shared<bool>();  // Every slot holds it.
-  std::vector<std::shared_ptr<Slot>> slots_;
+  PinnedArea pinned_;
   std::deque<Marker> markers_;
   net::BufferPool pool_;
   std::deque<Access> queue_;

@@ -254,6 +254,7 @@ class MpiTransport final : public PacketTransport {
     std::vector<MpiHandle::Frame> frames;
     const bool happened = mpi_->poll(frames);
     for (MpiHandle::Frame& frame : frames) {
+      deliver_whole();  // In case this one is damaged.
       std::optional<Packet> packet = open_frame(frame.source + 1, frame.bytes);
       if (!packet) continue;
       prepare_for(*packet);
@@ -262,12 +263,16 @@ class MpiTransport final : public PacketTransport {
         arrival.body = mpi_->receive(frame.source, body_tag(arrival.packet), arrival.packet.body);
       arrivals_[frame.source + 1].push_back(std::move(arrival));
     }
+    deliver_whole();
+    return happened;
+  }
+
+  void deliver_whole() {
     for (auto& [peer, queue] : arrivals_) {
       for (; !queue.empty() && queue.front().body.expired(); queue.pop_front())
         deliver(peer, queue.front().packet);
     }
     std::erase_if(arrivals_, [](const auto& entry) { return entry.second.empty(); });
-    return happened;
   }
 
   bool has_queued_packets() const override { return mpi_->has_sends_under_way() || !arrivals_.empty(); }

@@ -75,10 +75,10 @@ timing::Scenario scenario_from(const Arguments& arguments, const timing::Model& 
       .stragglers = arguments.parsed_list("--straggler", parse_straggler),
       .use_symmetry = !arguments.has("--no-symmetry"),
       .has_registered_buffers = arguments.has("--registered"),
-      .has_gpu_direct = arguments.has("--gpu-direct")};
+      .stages_on_host = arguments.has("--staged")};
   if (scenario.library == timing::Library::nccl &&
-      (scenario.has_registered_buffers || scenario.has_gpu_direct))
-    refuse("--registered and --gpu-direct need Lockstep's plans, not NCCL; add --library lockstep");
+      (scenario.has_registered_buffers || scenario.stages_on_host))
+    refuse("--registered and --staged need Lockstep's plans, not NCCL; add --library lockstep");
   for (const std::string& item : arguments.list("--slow-link")) {
     const auto [link, speed] =
         name_and_number(item, "--slow-link", "LINK:SPEED, as in node0/nic0->leaf0.rail0:0.5");
@@ -144,8 +144,10 @@ ExitStatus simulate(const Arguments& arguments) {
   if (contest.sweeps.size() > 1) text += "\n" + harness::in_columns(harness::contest_rows(contest));
   for (const std::string& sentence : contest.left_out) text += sentence + "\n";
   std::vector<std::string> assumptions = harness::assumptions_of(model);
-  if (scenario.has_gpu_direct) {
-    assumptions.emplace_back("NICs are taken to reach GPU memory, which Lockstep's transports do not.");
+  if (scenario.library == timing::Library::lockstep && !scenario.stages_on_host &&
+      model.topology.nodes() > 1) {
+    assumptions.emplace_back(
+        "NICs are taken to reach GPU memory; --staged is for a cluster where they can't.");
     text += assumptions.back() + "\n";
   }
   bool ok = true;
@@ -201,7 +203,8 @@ Command sim_command() {
            {"--oversubscription", "A leaf switch's bandwidth down over its bandwidth up"},
            {"--registered", "GPUs reach each other's buffers, which are registered or in one process",
             Flag::toggle},
-           {"--gpu-direct", "As if messages between nodes skipped the hosts' memory", Flag::toggle},
+           {"--staged", "Pass messages between nodes through the hosts' memory, as without GPUDirect",
+            Flag::toggle},
            {"--data", "Also move real values through the plans, and check their CRCs", Flag::toggle},
            {"--no-symmetry", "Simulate every rank", Flag::toggle},
            {"--report", "Write an HTML page of curves and link load"},

@@ -15,8 +15,7 @@ inline constexpr int result_version = 1;
 // library's call.
 std::optional<timing::VirtualTime> virtual_time_of(const Case& test_case, const CaseCall& step,
                                                    const Launch& launch,
-                                                   const timing::Conditions& conditions = {
-                                                       .stages_on_host = true});
+                                                   const timing::Conditions& conditions = {});
 
 void add_virtual_times(const Case& test_case, Outcome& outcome);
 

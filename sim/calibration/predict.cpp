@@ -89,7 +89,7 @@ Predictor::Predictor(const Model& model, Scenario scenario)
     layout_ = Layout::of(topology_, gpus_of(topology_, scenario_.job));
     access_ = access_of(topology_, layout_, scenario_.has_registered_buffers);
     has_switch_ = offers_switch(topology_, layout_);
-    conditions_.stages_on_host = !scenario_.has_gpu_direct;
+    conditions_.stages_on_host = scenario_.stages_on_host;
     return;
   }
   if (call.collective == Collective::barrier) refuse("NCCL has no barrier");

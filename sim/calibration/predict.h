@@ -23,7 +23,7 @@ struct Scenario {
   // For the library's own plans. Ranks reach each other's buffers only if those are registered, or in one
   // process.
   bool has_registered_buffers = false;
-  bool has_gpu_direct = false;  // As if NICs reached GPU memory. The transports stage on the host.
+  bool stages_on_host = false;  // As where NICs can't reach GPU memory.
 };
 
 struct Prediction {

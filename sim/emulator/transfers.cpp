@@ -68,6 +68,10 @@ void Scheduler::transfer(Job& job) {
   const bool is_fill = task.kind == Task::Kind::fill;
   Accessor who = accessor_of(job, is_fill ? "a fill" : "a copy");
   const std::byte* const source = task.source != nullptr ? task.source : task.data.data();
+  const auto is_on_gpu = [&](const std::byte* address) {
+    const Allocation* allocation = arena.find(address);
+    return allocation != nullptr && allocation->kind == Allocation::Kind::device;
+  };
   for (std::size_t row = 0; row < task.rows * task.slices; ++row) {
     std::byte* const to = task.destination + task.to_strides.offset(row, task.rows);
     const std::byte* const from = source + task.from_strides.offset(row, task.rows);
@@ -78,6 +82,7 @@ void Scheduler::transfer(Job& job) {
                            task.rows * task.slices == 1 &&
                            std::ranges::any_of(value, [](std::byte it) { return it != std::byte{0}; });
     if (!task.to_pageable) check_transfer(who, to, task.bytes, true, sets_flag);
+    if (!is_fill && !(is_on_gpu(from) && is_on_gpu(to))) counters.host_copy_bytes += task.bytes;
     is_fill ? fill_row(to, task.bytes, task.data) : static_cast<void>(std::memmove(to, from, task.bytes));
   }
 }

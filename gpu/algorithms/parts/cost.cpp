@@ -28,12 +28,7 @@ constexpr Overheads host_overheads = {1, 0, 0.3, 0.05, 0.01};
 constexpr double packets_lead_us = 7;
 
 constexpr double host_memory_gbs = 20;
-
-// The host's messages over a network, as TCP's cost on loopback. A hop is a message and its way.
-constexpr double host_hop_us = 10;
-constexpr double host_message_us = 6;
-constexpr double host_neighbour_us = 1;  // Of each other rank's message from the same machine.
-constexpr double host_network_gbs = 3;
+constexpr double host_network_hop_us = 5;  // Beside what host_traffic_us counts.
 
 constexpr double usual_round_bytes = 3 << 20;  // What all blocks move in one step.
 constexpr double least_piece_bytes = 16;
@@ -65,32 +60,20 @@ double rounds_of(const Request& request, const Work& work) {
   return std::max(1.0, work.scratch_bytes / prices::scratch_bytes / prices::scratch_growth(request.ranks()));
 }
 
-double host_network_us(const Request& request, const Work& work) {
-  if (request.network_users == 0 || request.ranks() == 1) return 0;
-  const bool is_all_far = request.layout.nodes() == 1;
-  const double far_share = is_all_far ? 1 : far_peers(request.layout) / (request.ranks() - 1);
-  const double hops = work.far_hops + (is_all_far ? work.near_hops : 0);
-  const double others =
-      far_share * std::max(std::max(work.connections, work.messages) - work.far_hops - work.near_hops, 0.0);
-  const double users = std::min<double>(request.network_users, work.nic_users);
-  const double bytes = users * (work.far_bytes + far_share * work.spread_bytes) +
-                       (is_all_far ? users * (work.near_bytes + work.ring_bytes) : work.ring_bytes);
-  return hops * host_hop_us + others * host_message_us + (hops + others) * (users - 1) * host_neighbour_us +
-         widening(request, work) * transfer_us(bytes, host_network_gbs);
-}
-
 double unlinked_us(const Request& request, const Work& work) {
   const Overheads& overheads = request.on_host ? host_overheads : one_gpu_overheads;
   const double memory_gbs = request.on_host ? host_memory_gbs : request.layout.memory_bandwidth_gbs;
-  const double bytes_us =
-      widening(request, work) * (transfer_us(work.memory_bytes, memory_gbs) *
-                                 (request.network_users > 0 ? request.network_users : request.ranks()));
+  const double bytes_us = widening(request, work) * (transfer_us(work.memory_bytes, memory_gbs) *
+                                                     (request.network_users > 0 ? 1 : request.ranks()));
   const double hops = work.near_hops + work.far_hops;
+  const double network_hops = request.network_users == 0    ? 0
+                              : request.layout.nodes() == 1 ? hops
+                                                            : work.far_hops;
   const double round_us = (hops + work.messages) * overheads.message_us +
                           work.local_steps * overheads.local_step_us +
                           work.connections * overheads.connection_us;
   return overheads.launch_us + (work.native ? 0 : overheads.interpreter_us) +
-         rounds_of(request, work) * round_us + bytes_us + host_network_us(request, work);
+         rounds_of(request, work) * round_us + bytes_us + network_hops * host_network_hop_us;
 }
 
 double bytes_us(const Request& request, const Work& work) {
@@ -167,6 +150,15 @@ double inside_ring_gbs(const Layout& layout) {
 
 bool is_on_another_node(const Layout& layout, int rank, std::int64_t peer) {
   return peer < 0 || peer >= layout.ranks || layout.node_of(static_cast<int>(peer)) != layout.node_of(rank);
+}
+
+double far_share(const Layout& layout, int rank, const Index& peer, std::int64_t count) {
+  const std::int64_t peers = peer.is_constant() ? 1 : count;
+  const std::int64_t samples = std::min<std::int64_t>(peers, 16);
+  double far = 0;
+  for (std::int64_t i = 0; i < samples; ++i)
+    far += is_on_another_node(layout, rank, peer.at(i * peers / samples)) ? 1 : 0;
+  return far / static_cast<double>(samples);
 }
 
 double fence_us(const Request& request) { return sends_packets(request) ? 0 : prices::fence_us; }

@@ -42,8 +42,11 @@ double time_us(const Request& request, const Work& work);
 
 using Estimate = decltype(Algorithm::estimate_us);
 Estimate timed(std::function<Work(const Request&)> work);
-// The longer of `estimate` and the time that the lanes of two ranks' plans take, tiled as on a usual GPU.
+// The longer of `estimate` and the time that the lanes of two ranks' plans take, tiled as on a usual GPU. It
+// includes the next.
 Estimate paced(Estimate estimate, Planner planner);
+Estimate with_host_traffic(Estimate estimate, Planner planner);
+double host_traffic_us(const Request& request, const Planner& planner);  // 0 without a network.
 
 double transfer_us(double bytes, double gbs);
 double hop_us(const Layout& layout, bool is_far);  // From sending a small message until it can be received.
@@ -74,6 +77,9 @@ double inside_ring_gbs(const Layout& layout);
 
 // Also true of a peer that does not exist, which a plan that is not yet proved may name.
 bool is_on_another_node(const Layout& layout, int rank, std::int64_t peer);
+
+// The part of the `count` peers that an index runs through which are on other nodes, from a few of them.
+double far_share(const Layout& layout, int rank, const Index& peer, std::int64_t count);
 
 // Whether all ranks are on the host or on one GPU, so that no byte crosses a link.
 bool shares_memory(const Request& request);

@@ -146,14 +146,9 @@ class Pace {
     return std::ceil(units);
   }
 
-  // The part of an operand's peers that are on other nodes, from a few of them.
   double far_share(const Operand& operand, const Loop& loop) const {
-    const std::int64_t peers = operand.peer->is_constant() ? 1 : operand.fan.value_or(loop.count);
-    const std::int64_t samples = std::min<std::int64_t>(peers, 16);
-    double far = 0;
-    for (std::int64_t i = 0; i < samples; ++i)
-      far += is_on_another_node(request_.layout, plan_.rank, operand.peer->at(i * peers / samples)) ? 1 : 0;
-    return far / static_cast<double>(samples);
+    return algorithms::far_share(request_.layout, plan_.rank, *operand.peer,
+                                 operand.fan.value_or(loop.count));
   }
 
   // Of all its iterations. A lane that receives after it has sent waits for an answer.
@@ -234,6 +229,7 @@ class Pace {
 }  // namespace
 
 Estimate paced(Estimate estimate, Planner planner) {
+  estimate = with_host_traffic(std::move(estimate), planner);
   return [estimate = std::move(estimate), planner = std::move(planner)](const Request& request) {
     const double counted_us = estimate(request);
     if (shares_memory(request) || is_small(request)) return counted_us;

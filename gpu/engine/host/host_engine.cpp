@@ -11,11 +11,20 @@ namespace {
 
 // Tiles of at most 16 sweeps stay in a core's second-level cache.
 constexpr std::uint64_t sweep_bytes = 8 << 10;
+constexpr std::uint64_t network_sweep_bytes = 32 << 10;  // Each tile is a message, with a price of its own.
 constexpr std::size_t default_scratch_bytes = 1 << 20;
 constexpr std::size_t default_scratch_bytes_among_processes = 4 << 20;
 
 // Threads that are launched together get new semaphores with each call, as many as it needs.
 std::uint32_t standing_semaphores(const CommContext& comm) { return comm.is_one_launch_set() ? 0 : 128; }
+
+LaunchShape shape_of(const Work& work, const kernels::Arguments& arguments) {
+  return {static_cast<int>(work.code.program->most_lanes * arguments.slices), 1};
+}
+
+std::uint64_t rounds_of(const kernels::Arguments& arguments) {
+  return divide_up(arguments.tiling.tiles, arguments.slices);
+}
 
 }  // namespace
 
@@ -57,6 +66,11 @@ std::string HostEngine::obstacle(const Code& code, Type /*type*/) {
   return scratch_obstacle(*code.program, scratch_bytes_);
 }
 
+std::unique_ptr<HostEngine::Task> HostEngine::make_task() {
+  const std::size_t window_bytes = std::max<std::size_t>(scratch_bytes_ / comm.ranks(), 4096);
+  return std::make_unique<Task>(comm, HostWires(comm, semaphores_, connections(), window_bytes));
+}
+
 // A series of calls that is repeated gets the same tasks, whose memory then fits.
 HostEngine::Task& HostEngine::free_task() {
   constexpr std::size_t most_kept = 64;
@@ -64,15 +78,12 @@ HostEngine::Task& HostEngine::free_task() {
   if (!tasks_.empty() && is_free(0)) next_task_ = 0;
   while (next_task_ == 0 && tasks_.size() > most_kept && is_free(tasks_.size() - 1)) tasks_.pop_back();
   while (next_task_ < tasks_.size() && !is_free(next_task_)) ++next_task_;
-  if (next_task_ == tasks_.size()) {
-    const std::size_t window_bytes = std::max<std::size_t>(scratch_bytes_ / comm.ranks(), 4096);
-    tasks_.push_back(std::make_unique<Task>(comm, HostWires(comm, semaphores_, connections(), window_bytes)));
-  }
+  if (next_task_ == tasks_.size()) tasks_.push_back(make_task());
   return *tasks_[next_task_++];
 }
 
-// Over a network a message has a price, so tiles are larger. A call of several rounds has a second slice,
-// whose messages travel while the first one's are added.
+// Between machines, a call of several rounds and one lane has a second slice, whose messages are on the wire
+// while the first one's are added.
 SlicedTiling HostEngine::tiling_of(const Work& work) const {
   const Program& program = *work.code.program;
   TilingRequest request{
@@ -81,12 +92,22 @@ SlicedTiling HostEngine::tiling_of(const Work& work) const {
   if (!connections_) return choose_tiling(program, request);
   request.scratch_bytes =
       std::min(scratch_bytes_, std::max(Channel::max_lent_bytes, least_scratch_bytes(program)));
-  static const int SW = getenv("SW") ? atoi(getenv("SW")) : 32, SL = getenv("SL") ? atoi(getenv("SL")) : 2;
-  request.sweep_bytes = SW << 10;
+  request.sweep_bytes = network_sweep_bytes;
   const SlicedTiling single = choose_tiling(program, request);
-  if (single.tiling.tiles == 1 || 2 * program.pair_semaphores > standing_semaphores(comm)) return single;
-  request.most_slices = SL;
+  if (single.tiling.tiles == 1 || program.most_lanes > 1 || std::ranges::max(comm.routes.host) == 0 ||
+      2 * program.pair_semaphores > standing_semaphores(comm))
+    return single;
+  request.most_slices = 2;
   return choose_tiling(program, request);
+}
+
+kernels::Arguments HostEngine::arguments_of(const Work& work) const {
+  const auto [tiling, slices] = tiling_of(work);
+  return {.memory = view().collectives.data(),
+          .slices = slices,
+          .element_bytes = static_cast<std::uint32_t>(size_of(work.type)),
+          .reduction = work.reduction,
+          .tiling = tiling};
 }
 
 Launched HostEngine::launch(Work work) {
@@ -94,17 +115,54 @@ Launched HostEngine::launch(Work work) {
   task.wires.call = announce(work);
   task.kernel = work.code.host_kernel;
   task.kernels_operation = work.operations[0];
-  if (task.kernel) return {{1, 1}, task.kernel->rounds, &task};
-  const auto [tiling, slices] = tiling_of(work);
-  const kernels::Arguments arguments{.memory = view().collectives.data(),
-                                     .slices = slices,
-                                     .element_bytes = static_cast<std::uint32_t>(size_of(work.type)),
-                                     .reduction = work.reduction,
-                                     .tiling = tiling};
+  if (task.kernel) return {task.kernel->shape, task.kernel->rounds, &task};
+  const kernels::Arguments arguments = arguments_of(work);
   task.plan.prepare(work.code.program, work.type, arguments, work.extents_on(comm.devices[0]),
                     comm.is_one_launch_set() ? nullptr : &task.wires);
-  return {
-      {static_cast<int>(work.code.program->most_lanes * slices), 1}, divide_up(tiling.tiles, slices), &task};
+  return {shape_of(work, arguments), rounds_of(arguments), &task};
+}
+
+class HostEngine::RepeatedPlan final : public HostKernel {
+ public:
+  RepeatedPlan(Task& task, const Work& work, const kernels::Arguments& arguments)
+      : task_(task),
+        program_(work.code.program),
+        type_(work.type),
+        arguments_(arguments),
+        offsets_(work.extents.begin(), work.extents.end()),
+        extents_(offsets_) {
+    input_bytes = work.operations[0]->input.size();
+    output_bytes = work.operations[0]->output.size();
+    rounds = rounds_of(arguments);
+    shape = shape_of(work, arguments);
+  }
+
+  void run(const Operands& operands, const CallLog::Entry& entry, net::SideWork* side_work) const override {
+    for (std::size_t i = 0; i < extents_.size(); ++i) {
+      std::byte* base =
+          program_->extents[i].side == Side::input ? const_cast<std::byte*>(operands.input) : operands.output;
+      extents_[i].address = base + reinterpret_cast<std::uintptr_t>(offsets_[i].address);
+      extents_[i].scalar_bits = operands.scalar_bits;
+    }
+    task_.wires.call = entry;
+    task_.plan.prepare(program_, type_, arguments_, extents_, &task_.wires);
+    task_.run(task_.comm.local_ranks(), side_work);
+  }
+
+ private:
+  Task& task_;
+  std::shared_ptr<const Program> program_;
+  Type type_;
+  kernels::Arguments arguments_;
+  std::vector<kernels::Extent> offsets_;
+  mutable std::vector<kernels::Extent> extents_;
+};
+
+// Only with a network is it sure that no plan touches another rank's buffers.
+std::shared_ptr<const HostKernel> HostEngine::repeatable(const Work& work) {
+  if (!connections_) return nullptr;
+  if (!repeated_task_) repeated_task_ = make_task();
+  return std::make_shared<RepeatedPlan>(*repeated_task_, work, arguments_of(work));
 }
 
 void HostEngine::Task::run(std::span<const int> ranks, net::SideWork* side_work) {

@@ -18,6 +18,7 @@ class HostEngine : public Engine {
   PeerAccess access(bool buffers_reach_peers) const override;
   std::string obstacle(const Code& code, Type type) override;
   Launched launch(Work work) override;
+  std::shared_ptr<const HostKernel> repeatable(const Work& work) override;
   std::unique_ptr<P2pBatch> start_messages(std::span<Operation* const> messages, bool beside) override;
 
  protected:
@@ -36,8 +37,12 @@ class HostEngine : public Engine {
     const Operation* kernels_operation = nullptr;
   };
 
+  class RepeatedPlan;
+
+  std::unique_ptr<Task> make_task();
   Task& free_task();
   SlicedTiling tiling_of(const Work& work) const;
+  kernels::Arguments arguments_of(const Work& work) const;
   HostConnections* connections() { return connections_ ? &*connections_ : nullptr; }
 
   std::size_t scratch_bytes_;
@@ -47,6 +52,7 @@ class HostEngine : public Engine {
   std::optional<HostConnections> connections_;
   std::vector<std::unique_ptr<Task>> tasks_;
   std::size_t next_task_ = 0;
+  std::unique_ptr<Task> repeated_task_;
 };
 
 }  // namespace lockstep

@@ -160,6 +160,7 @@ class UcxTransport final : public PacketTransport {
     bool happened = false;
     for (; !route.frames.empty() && has_ended(peer, route.frames.front().request, "receive");
          happened = true) {
+      deliver_whole(peer, route);  // In case this one is damaged.
       Transfer frame = std::move(route.frames.front());
       route.frames.pop_front();
       route.broke_off = route.broke_off || frame.request.status(api_) != UCS_OK;
@@ -176,6 +177,11 @@ class UcxTransport final : public PacketTransport {
                                              body_tag(peer, arrival.packet.header), ~ucp_tag_t{0}, &plain_));
       }
     }
+    return deliver_whole(peer, route) || happened;
+  }
+
+  bool deliver_whole(Peer peer, Route& route) {
+    bool happened = false;
     for (; !route.arrivals.empty() && has_ended(peer, route.arrivals.front().body, "receive");
          happened = true) {
       Arrival arrival = std::move(route.arrivals.front());

@@ -7,9 +7,13 @@ namespace {
 struct Launching {
   const char* transport;
   int processes;
+  const char* gpu_direct = "auto";
 };
 
-void PrintTo(const Launching& how, std::ostream* stream) { *stream << how.transport << '_' << how.processes; }
+void PrintTo(const Launching& how, std::ostream* stream) {
+  *stream << how.transport << '_' << how.processes
+          << (how.gpu_direct == std::string("auto") ? "" : "_direct");
+}
 
 class UnderMpirun : public testing::TestWithParam<Launching> {
  protected:
@@ -20,11 +24,12 @@ class UnderMpirun : public testing::TestWithParam<Launching> {
   }
 
   static Outcome launch_emulated(const Words& program) {
-    const auto [transport, processes] = GetParam();
-    return launch("openmpi", processes, program,
-                  {"LOCKSTEP_BACKEND=emu", "LOCKSTEP_EMU_TIMEOUT_MS=400000",
-                   std::string("LOCKSTEP_TRANSPORT=") + transport,
-                   "LOCKSTEP_TEST_PROCESSES=" + std::to_string(processes)});
+    const auto [transport, processes, gpu_direct] = GetParam();
+    return launch(
+        "openmpi", processes, program,
+        {"LOCKSTEP_BACKEND=emu", "LOCKSTEP_EMU_TIMEOUT_MS=400000",
+         std::string("LOCKSTEP_TRANSPORT=") + transport, std::string("LOCKSTEP_GPU_DIRECT=") + gpu_direct,
+         "LOCKSTEP_TEST_PROCESSES=" + std::to_string(processes)});
   }
 
 #if __has_include(<ucp/api/ucp.h>)
@@ -45,7 +50,7 @@ TEST_P(SymmetricSuitesUnderMpirun, Pass) {
 
 INSTANTIATE_TEST_SUITE_P(, SymmetricSuitesUnderMpirun,
                          testing::Values(Launching{"peer", 2}, Launching{"shm", 2}, Launching{"ucx", 2},
-                                         Launching{"mpi", 4}),
+                                         Launching{"ucx", 2, "as_host"}, Launching{"mpi", 4}),
                          testing::PrintToStringParamName());
 
 using CubedSphereExampleUnderMpirun = UnderMpirun;

@@ -111,12 +111,35 @@ class Discovery : public testing::Test {
     write_text_file(root_ + folder + "/ports/1/rate", "100 Gb/sec (4X EDR)\n");
   }
 
+  void load_module(const std::string& name) {
+    fs::create_directories(root_ + "/module/" + name);
+    write_text_file(root_ + "/module/" + name + "/version", "1\n");
+  }
+
   LocalMachine machine() const { return discover_machine(mock_symbol, root_, {.nodes = 2}); }
   Topology discover() const { return machine().topology; }
 
  private:
   std::string root_;
 };
+
+TEST_F(Discovery, GivesEachGpuItsNearestRdmaPort) {
+  add_device("/bus/pci/devices/0000:11:00.0", {8, 9, 10, 0x11}, 0);
+  add_device("/bus/pci/devices/0000:12:00.0", {2, 3, 4, 0x12}, 0);
+  add_device("/bus/pci/devices/0000:13:00.0", {2, 3, 5, 0x13}, 0);
+  add_device("/bus/pci/devices/0000:14:00.0", {1, 0x14}, 1);
+  EXPECT_TRUE(machine().ports.empty());
+  add_nic("mlx5_0", {2, 3, 6, 0x20}, "4: ACTIVE\n");
+  add_nic("mlx5_1", {8, 9, 11, 0x21}, "1: DOWN\n");
+  add_nic("mlx5_2", {8, 9, 12, 0x22}, "4: ACTIVE\n");
+  using testing::FieldsAre;
+  EXPECT_THAT(machine().ports,
+              testing::ElementsAre(FieldsAre("mlx5_2:1", true), FieldsAre("mlx5_0:1", true),
+                                   FieldsAre("mlx5_0:1", true), FieldsAre(testing::_, false)));
+  EXPECT_FALSE(machine().has_peer_memory);
+  load_module("nvidia_peermem");
+  EXPECT_TRUE(machine().has_peer_memory);
+}
 
 TEST_F(Discovery, JoinsNvmlAndSysfs) {
   add_device("/bus/pci/devices/0000:11:00.0", {1, 0x11}, 0);
@@ -126,7 +149,6 @@ TEST_F(Discovery, JoinsNvmlAndSysfs) {
   add_nic("mlx5_0", {2, 3, 6, 0x20}, "4: ACTIVE\n");
   add_nic("mlx5_1", {2, 3, 7, 0x21}, "1: DOWN\n");
   const Topology topology = discover();
-  EXPECT_FALSE(machine().ports.empty());
   EXPECT_EQ(driver.sessions, 0);
   EXPECT_EQ(topology.gpu().name, "a100-40gb");
   EXPECT_EQ(topology.nics_per_node(), 1);

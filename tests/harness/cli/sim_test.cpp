@@ -13,10 +13,10 @@ JsonField simulated_point(Words arguments) {
 
 TEST(SimCommand, NamesASlowLinkAndAStraggler) {
   const std::string link = "node0/nic0->leaf0.rail0";
-  const JsonField healthy = simulated_point({"--bytes", "1G", "--algorithm", "ring:paired", "--gpu-direct"});
+  const JsonField healthy = simulated_point({"--bytes", "1G", "--algorithm", "ring:paired"});
   EXPECT_NEAR(healthy["busbw_gbs"].number() * healthy["time_us"].number() * 1e3 / (1 << 30), 1.875, 1e-6);
-  const JsonField slow = simulated_point(
-      {"--bytes", "1G", "--algorithm", "ring:paired", "--gpu-direct", "--slow-link", link + ":0.1"});
+  const JsonField slow =
+      simulated_point({"--bytes", "1G", "--algorithm", "ring:paired", "--slow-link", link + ":0.1"});
   EXPECT_NEAR(slow["time_us"].number() / healthy["time_us"].number(), 9, 1);
   EXPECT_THAT(slow["bottleneck"].string(), testing::StartsWith(link));
   EXPECT_EQ(simulated_point({"--bytes", "1K", "--straggler", "5:1000"})["bottleneck"].string(),
@@ -41,10 +41,9 @@ TEST(SimCommand, StagingCostsTime) {
     return lockstep_json(flags)["points"].list().at(0)["time_us"].number();
   };
   EXPECT_GT(one_node_us({}), 1.3 * one_node_us({"--registered"}));
-  const JsonField staged = simulated_point({"--bytes", "1G"});
+  const JsonField staged = simulated_point({"--bytes", "1G", "--staged"});
   EXPECT_THAT(staged["bottleneck"].string(), HasSubstr("cpu"));
-  EXPECT_GT(staged["time_us"].number(),
-            simulated_point({"--bytes", "1G", "--gpu-direct"})["time_us"].number());
+  EXPECT_GT(staged["time_us"].number(), simulated_point({"--bytes", "1G"})["time_us"].number());
   EXPECT_THAT(refusal_of({"sim", "--topology", "dgx-1", "--library", "nccl", "--registered"}),
               HasSubstr("plans"));
 }

@@ -74,6 +74,21 @@ std::string name_of_run(const testing::TestParamInfo<Launched>& run) {
 
 INSTANTIATE_TEST_SUITE_P(Launched, Suite, testing::ValuesIn(suite_runs()), name_of_run);
 
+class GpuDirect : public testing::TestWithParam<std::string> {};
+
+TEST_P(GpuDirect, AgreesWithTheReference) {
+  LOCKSTEP_NEEDS_MPI("openmpi");
+  LOCKSTEP_NEEDS_UCX_FOR(GetParam());
+  const Outcome outcome = launch_lockstep(
+      "openmpi", 3, {"check", "--backend", "emu", "--cases", "12"},
+      {"LOCKSTEP_TRANSPORT=" + GetParam(), "LOCKSTEP_GPU_DIRECT=as_host", "LOCKSTEP_LOG=info"});
+  expect_agreement(outcome, 3, 12, {GetParam()});
+  EXPECT_THAT(outcome.err, HasSubstr("GPU memory goes over " + GetParam() + " directly"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Launched, GpuDirect, testing::Values("ucx", "mpi"),
+                         [](const auto& transport) { return transport.param; });
+
 class EachMpi : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override { LOCKSTEP_NEEDS_MPI(GetParam()); }

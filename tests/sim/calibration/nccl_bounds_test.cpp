@@ -91,9 +91,8 @@ TEST(NcclModel, ANamedProtocolStaysWhereItIsSlow) {
 TEST(NcclModel, IsMatchedByOurLargeAllToAllOnItsPath) {
   constexpr std::uint64_t bytes = 512 << 20;
   for (const auto& [preset, nodes] : {std::pair{"dgx-h100", 64}, {"dgx-a100", 8}, {"dgx-1", 1}}) {
-    Predictor own(
-        Model::uncalibrated(Topology::preset(preset)),
-        {.library = Library::lockstep, .job = {nodes, 8}, .call = {all_to_all}, .has_gpu_direct = true});
+    Predictor own(Model::uncalibrated(Topology::preset(preset)),
+                  {.library = Library::lockstep, .job = {nodes, 8}, .call = {all_to_all}});
     EXPECT_LT(own.predict(bytes).time_us, 1.15 * time_us(preset, {nodes, 8}, all_to_all, bytes)) << preset;
   }
 }

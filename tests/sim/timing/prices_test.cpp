@@ -104,7 +104,7 @@ TEST(Prices, OnNcclsPathLargeCallsKeepUpWithItsModel) {
                                       {"pcie-8", 2}}) {
     for (const Collective collective : {all_reduce, all_gather, reduce_scatter, all_to_all}) {
       const Call call{.collective = collective};
-      const Prediction ours = predicted(preset, nodes, {.call = call, .has_gpu_direct = true}, 512 << 20);
+      const Prediction ours = predicted(preset, nodes, {.call = call}, 512 << 20);
       EXPECT_LT(ours.time_us,
                 1.15 * predicted(preset, nodes, {.library = Library::nccl, .call = call}, 512 << 20).time_us)
           << name(collective) << " by " << ours.algorithm << " on " << nodes << " " << preset;

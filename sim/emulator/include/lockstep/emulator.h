@@ -57,6 +57,8 @@ struct Counters {
   std::uint64_t strong_stores = 0;
   std::uint64_t barriers = 0;
   std::uint64_t instructions = 0;  // Of PTX, once for each thread.
+
+  std::uint64_t host_copy_bytes = 0;  // That the driver has copied from or to the host's memory.
 };
 
 // Fresh emulated GPUs for a scope, in place of the default ones, which LOCKSTEP_EMU_SEED and its like
