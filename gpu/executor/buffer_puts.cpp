@@ -53,7 +53,9 @@ bool BufferPuts::is_settled(const Place& place, std::int64_t width) const {
 
 std::optional<Place> BufferPuts::origin(int rank, const UnrolledStep& step) const {
   const auto suits = [&](const Place& place) { return place.rank == rank && is_settled(place, step.width); };
-  if (is_plain_copy(step) && suits(step.sources[0])) return step.sources[0];
+  const bool is_only_reader =
+      !reduces_ || step.destinations.size() == 1 || step.sources[0].space != Space::input;
+  if (is_plain_copy(step) && is_only_reader && suits(step.sources[0])) return step.sources[0];
   const std::optional<Place> output = output_among(step.destinations);
   return output && suits(*output) ? output : std::nullopt;
 }

@@ -4,7 +4,8 @@
 //
 // A chunk of the output that is written once holds nothing but its result, so both are safe. In place it is
 // also a chunk of the input, but a reduction's result comes after a reading of that, so it is enough that
-// there is only one. Calls that only move data never change their input.
+// there is only one, which is the kernel's or else the NIC's. Calls that only move data never change their
+// input.
 #pragma once
 
 #include <array>

@@ -74,7 +74,7 @@ namespace {
 
 struct WorkerAddress {
   std::uint64_t address;
-  int machine;
+  std::int64_t machine;
 };
 
 // Reads a long message from its sender, trying again while the way is cut.
@@ -188,7 +188,7 @@ ucs_status_t ep_create(ucp_worker_h handle, const ucp_ep_params_t* parameters, u
   endpoint.worker = &worker;
   endpoint.process = &worker.process;
   endpoint.target = target.address;
-  endpoint.target_machine = target.machine;
+  endpoint.target_machine = static_cast<int>(target.machine);
   endpoint.handler = parameters->err_handler;
   *made = reinterpret_cast<ucp_ep_h>(&endpoint);
   return UCS_OK;

@@ -21,7 +21,8 @@ bool is_worth_sharing(const Call& call, int ranks, const ShmParameters& paramete
 }
 
 // Reading a buffer saves its owner a copy, but is slower than reading a segment. That is a loss where one
-// copy serves many readers, or where the owner has nothing else to do.
+// copy serves many readers, or where the owner has nothing else to do. So it is in an all-reduce, whose ranks
+// must wait for each other at every tile.
 bool is_worth_reading(const Call& call, int ranks, std::size_t bytes, const ShmParameters& parameters) {
   const Collective kind = regular_form(call.collective);
   return (kind == Collective::reduce_scatter || kind == Collective::all_to_all ||
@@ -85,7 +86,9 @@ ShmSchedule::ShmSchedule(const Call& call, int ranks, int rank, const ShmParamet
   }
 
   largest_bytes = largest_block(first) * size_of(call.type);
-  reads_buffers = parameters.can_read_buffers && is_worth_reading(first, ranks, largest_bytes, parameters);
+  reads_buffers = parameters.can_read_buffers &&
+                  is_worth_reading(call.collective == Collective::all_reduce ? call : first, ranks,
+                                   largest_bytes, parameters);
   is_pairwise = ranks == 2 || has_block_for_each;
   if (has_block_for_each) places = ranks - 1;
   const std::size_t sharers = reads_buffers ? ranks - 1 : places;

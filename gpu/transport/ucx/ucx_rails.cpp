@@ -83,8 +83,10 @@ void UcxRails::hear(Peer peer, const MessageHeader& word, net::Bytes payload) {
   const auto kind = static_cast<Word>(word.kind);
   Partner& partner = partners_[peer];
   if (kind == Word::ask) return answer(peer, key);
-  if (kind == Word::revocation) return retire(partner, key);
-  if (kind == Word::release) {
+  if (kind == Word::revocation) {
+    retire(partner, key);
+    release_unused_grants();  // Ahead of the answer to the flush with which the peer closes.
+  } else if (kind == Word::release) {
     if (const auto one = partner.granted.find(key); one != partner.granted.end()) partner.granted.erase(one);
   } else if (!partner.unanswered.empty()) {
     Grant& grant = *partner.unanswered.front();

@@ -9,15 +9,13 @@ UcxWorker::UcxWorker(const UcxLibrary& api, ucp_context_h its_context, Reporter 
   const ucp_worker_params_t parameters{.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE,
                                        .thread_mode = UCS_THREAD_MODE_SERIALIZED};
   api_.check(api_.ucp_worker_create(context, &parameters, &handle), "make a worker");
-}
-
-std::string UcxWorker::address() const {
   ucp_address_t* address = nullptr;
   std::size_t size = 0;
-  api_.check(api_.ucp_worker_get_address(handle, &address, &size), "give its address");
-  std::string bytes(reinterpret_cast<const char*>(address), size);
+  const ucs_status_t status = api_.ucp_worker_get_address(handle, &address, &size);
+  if (status != UCS_OK) api_.ucp_worker_destroy(handle);
+  api_.check(status, "give its address");
+  address_.assign(reinterpret_cast<const char*>(address), size);
   api_.ucp_worker_release_address(handle, address);
-  return bytes;
 }
 
 ucp_ep_h UcxWorker::endpoint(Peer peer, const std::string& address) {

@@ -42,7 +42,7 @@ class UcxWorker {
   UcxWorker(const UcxWorker&) = delete;
   UcxWorker& operator=(const UcxWorker&) = delete;
 
-  std::string address() const;
+  const std::string& address() const { return address_; }
   ucp_ep_h endpoint(Peer peer, const std::string& address);  // Made on first use. Null if that fails.
   bool progress() const { return api_.ucp_worker_progress(handle) != 0; }
 
@@ -63,6 +63,7 @@ class UcxWorker {
 
   const UcxLibrary& api_;
   Reporter report_;
+  std::string address_;
   std::map<std::string, Endpoint> endpoints_;  // By address.
 };
 
