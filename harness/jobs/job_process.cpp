@@ -444,6 +444,8 @@ void run_job_process(JobRecord& record, int process) {
          pause *= 2)
       emulator::SimulatedCluster::sleep(pause = std::min<std::chrono::microseconds>(pause, 500ms));
   }
+  // And what a NIC may write, once its process has said that it is done, or the fabric has given up on it.
+  if (record.job.gpu_direct && !record.job.faults.empty()) emulator::SimulatedCluster::sleep(10s);
   free_closed_exports();
 }
 

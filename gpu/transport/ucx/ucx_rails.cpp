@@ -7,6 +7,8 @@
 namespace lockstep {
 namespace {
 
+constexpr std::chrono::seconds reminder_period(1);
+
 ucs_memory_type_t memory_type_of(const Region& region) {
   return region.gpu != nullptr && !region.passes_for_host ? UCS_MEMORY_TYPE_CUDA : UCS_MEMORY_TYPE_HOST;
 }
@@ -65,8 +67,21 @@ void UcxRails::enroll(EnrolledRegion& region) {
 
 void UcxRails::withdraw(MemoryKey key) {
   for (const auto& [peer, partner] : partners_) {
-    if (partner.granted.contains(key)) tell(peer, Word::revocation, key);
+    if (!partner.granted.contains(key)) continue;
+    tell(peer, Word::revocation, key);
+    revoked_.emplace(peer, key);
+    next_reminder_ = platform_.now() + reminder_period;
   }
+}
+
+// Only a send shows that a peer has died, and so will never give its grant back.
+void UcxRails::remind_holders() {
+  std::erase_if(revoked_, [&](const auto& it) {
+    return !partners_.contains(it.first) || !partners_.at(it.first).granted.contains(it.second);
+  });
+  if (revoked_.empty() || platform_.now() < next_reminder_) return;
+  next_reminder_ = platform_.now() + reminder_period;
+  for (const auto& [peer, key] : revoked_) tell(peer, Word::revocation, key);
 }
 
 // Host memory with no NIC of its own is enrolled only if some peer's has one.
@@ -175,6 +190,7 @@ bool UcxRails::progress() {
   for (const auto& [nic, rail] : rails_) happened = rail.progress() || happened;
   happened = writes_.remove_if([&](Write& write) { return has_ended(write); }) > 0 || happened;
   release_unused_grants();
+  remind_holders();
   return happened;
 }
 

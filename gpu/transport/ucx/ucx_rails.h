@@ -65,6 +65,7 @@ class UcxRails {
   void begin(Write& write);
   bool has_ended(Write& write);
   void release_unused_grants();
+  void remind_holders();
 
   UcxLibrary& api_;
   net::Platform& platform_;
@@ -73,6 +74,8 @@ class UcxRails {
   std::map<Peer, Partner> partners_;
   std::list<std::shared_ptr<Grant>> retired_;
   std::list<Write> writes_;
+  std::set<std::pair<Peer, MemoryKey>> revoked_;
+  net::Time next_reminder_;
 };
 
 }  // namespace lockstep
