@@ -96,7 +96,7 @@ std::size_t Shadow::forget(const Clock& known_to_all) {
     }
     for (Line& line : std::span(page.lines.get(), lines_in(index))) {
       std::erase_if(line.records, is_dead);
-      if (line.records.empty()) line.records = std::vector<Record>();
+      if (line.records.size() <= line.records.capacity() / 2) line.records.shrink_to_fit();
       is_plain = is_plain && line.records.empty() && (line.version == 0 ? page.written : ~line.written == 0);
     }
     if (is_plain) close(index);
