@@ -192,6 +192,7 @@ void warn_within_host(const RankMap& ranks, const Routes& routes, std::optional<
   for (int process = 0; process < ranks.processes(); ++process) {
     if (routes.host[process] != routes.host[ranks.self]) continue;
     std::string cause = std::max(cause_at(ranks.self, process), cause_at(process, ranks.self));
+    if (routes.is_direct() && routes.need_proxy(ranks.self, process)) continue;
     if (wanted > TransportKind::peer && process != ranks.self && cause.empty())
       cause = fmt::format("LOCKSTEP_TRANSPORT or the settings ask for {}", name(*wanted));
     if (!cause.empty()) by_cause[cause].push_back(process);
@@ -265,8 +266,10 @@ Routes agree_on_routes(ProcessGroup& group, std::span<const Device> devices, con
 
   std::vector<Abilities> abilities = group.all_or_none([&] {
     const auto has = [&](TransportKind kind) {
-      return routes.uses_network && !wanted &&
-             why_unavailable(kind, group.platform(), group.job->mpi.get()).empty();
+      if (!routes.uses_network || wanted) return false;
+      const std::string why = why_unavailable(kind, group.platform(), group.job->mpi.get());
+      if (!why.empty()) log_at(LogLevel::info, "transport {} is passed over: {}", name(kind), why);
+      return why.empty();
     };
     Abilities own{has(TransportKind::ucx), has(TransportKind::mpi)};
     find_reach(ranks, devices, all, nullptr, own);

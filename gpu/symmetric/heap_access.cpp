@@ -104,6 +104,13 @@ class CopyAccess final : public HeapAccess {
     return moved ? Activity::moved : queue_.empty() ? Activity::idle : Activity::urgent;
   }
 
+  bool halt() override {
+    while (started_ > 0 &&
+           (queue_[started_ - 1].kind == Access::Kind::none || marker(started_ - 1).has_passed()))
+      --started_;
+    return started_ == 0;
+  }
+
  private:
   static constexpr std::size_t most_started = 16;
   static constexpr std::size_t landing_bytes = RmaFifo::slots * RmaOp::referred_bytes / 2;

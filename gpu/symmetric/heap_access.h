@@ -26,6 +26,7 @@ class HeapAccess {
     return nullptr;
   }  // Where data for `write` had best arrive.
   virtual Activity poll() { return Activity::idle; }
+  virtual bool halt() { return true; }  // In place of `poll`, for good. Whether what had started has ended.
 };
 
 // For a heap in host memory. It is immediate and calls no driver, so nothing that waits for a GPU can hold it

@@ -55,7 +55,20 @@ std::byte* RmaProxy::address(int rank, std::uint64_t offset, std::uint64_t bytes
   return heap + offset;
 }
 
+Activity RmaProxy::halt() {
+  Activity most = Activity::idle;
+  for (auto& [rank, served] : ranks_) {
+    if (served.access->halt()) {
+      std::atomic_ref(memory_.entry(rank, rank).fifo->has_halted).store(1, std::memory_order_release);
+    } else {
+      most = Activity::urgent;
+    }
+  }
+  return most;
+}
+
 Activity RmaProxy::poll() {
+  if (comm_.abort().flags.is_stopped()) return halt();
   Activity most = Activity::idle;
   for (auto& [rank, served] : ranks_) {
     if (served.fifo.poll(std::bind_front(&RmaProxy::start, this, rank))) most = Activity::moved;
@@ -141,6 +154,7 @@ net::Loan RmaProxy::landing(const MessageHeader& header, std::size_t bytes) {
 }
 
 void RmaProxy::receive(int process, const MessageHeader& header, const Payload& payload) {
+  if (comm_.abort().flags.is_stopped()) return;
   if (static_cast<Word>(header.kind) != Word::answer) return serve(process, header, payload);
   complete(origin_of(header), header.words[1] >> 32, payload);
 }

@@ -29,6 +29,7 @@ class RmaProxy {
     std::map<std::uint64_t, RmaOp> open;  // By ticket, where NICs write the heap.
   };
 
+  Activity halt();
   std::byte* address(int rank, std::uint64_t offset, std::uint64_t bytes) const;
   bool may_go_direct(const Served& origin, const RmaOp& op) const;
   void start(int rank, std::uint64_t ticket, RmaRequest& request);

@@ -81,6 +81,31 @@ TEST_P(SymmetricProcesses, AFaultKeepsTheStreamsLaterWorkFromTellingPeersThatAll
   });
 }
 
+TEST_P(SymmetricProcesses, AfterAnAbortTheProxysCopiesEndBeforeTheStreamsLaterWork) {
+  run_processes(2, GetParam(), [](Process& self) {
+    Communicator all = self.join();
+    for (int delay_ms = 0; delay_ms < 8; ++delay_ms) {
+      const Communicator rank = all.split(0).value();
+      const Stream stream(rank.device());
+      const auto work = [&] {
+        constexpr std::size_t count = 1 << 19;
+        const Heap heap(rank, 3 * count * sizeof(int), {.teams = 2});
+        const auto theirs = heap.allocate_zeroed<int>(count), own = heap.allocate_zeroed<int>(count);
+        const std::span<int> local = heap[self.index].local(own);
+        const std::jthread aborter([&] {
+          std::this_thread::sleep_for(delay_ms * 3ms);
+          if (self.index == 0) rank.abort();
+        });
+        for (;; heap.synchronize(stream)) {
+          heap[self.index].get(local, theirs, 1 - self.index, stream);
+          rank.device().fill(local.data(), std::byte{1}, local.size_bytes(), stream);
+        }
+      };
+      EXPECT_THAT(error_of(work, ErrorCode::aborted), HasSubstr("rank 0"));
+    }
+  });
+}
+
 TEST_P(SymmetricProcesses, OneThatStaysAwayFromAnAllocationIsNamed) {
   run_processes(2, GetParam(), [](Process& self) {
     Communicator rank = self.join();

@@ -44,7 +44,9 @@ inline constexpr int awaits_anybody = -1;
 inline constexpr int awaits_proxy = -2;
 
 struct RmaRequest;
-using RmaFifo = kernels::ProxyFifo<RmaRequest, std::uint64_t, 64>;
+struct RmaFifo : kernels::ProxyFifo<RmaRequest, std::uint64_t, 64> {
+  std::uint32_t has_halted;  // After an abort: the proxy has made its last access to the rank's heap.
+};
 
 // One rank, as one GPU sees it.
 struct RankEntry {

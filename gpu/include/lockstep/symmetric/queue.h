@@ -14,10 +14,21 @@ LOCKSTEP_INLINE RmaFifo::Slot& slot_for(const Self& self, std::uint64_t ticket) 
   return entry_of(self).fifo->ring[ticket % RmaFifo::slots];
 }
 
+// The stream's later work must not meet the proxy's copies. One that is stuck is waited for only so long.
+LOCKSTEP_INLINE void await_halt(const Self& self) {
+  const std::uint64_t deadline_ns = kernels::clock_ns() + self.context().timeout_ns;
+  for (std::uint32_t spins = 0;
+       kernels::load_acquire(&entry_of(self).fifo->has_halted, Scope::system) == 0;) {
+    if (kernels::pause(spins++, awaits_proxy) && kernels::clock_ns() >= deadline_ns) return;
+  }
+}
+
 LOCKSTEP_DEVICE_CALL bool await_count(Self self, const std::uint64_t* count, std::uint64_t wanted) {
   Spin spin(self, awaits_proxy);
   while (kernels::load_acquire(count, Scope::system) < wanted) {
-    if (!spin.again()) return false;
+    if (spin.again()) continue;
+    await_halt(self);
+    return false;
   }
   return true;
 }
