@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "bootstrap/nccl_variables.h"
+#include "net/this_process.h"
 #include "vocabulary/fail.h"
 #include "vocabulary/text.h"
 
@@ -134,11 +135,28 @@ std::optional<Launcher> innermost_launcher(const Environment& environment) {
   return std::nullopt;
 }
 
+struct DefaultInterface {
+  net::Address get() {
+    const std::lock_guard lock(mutex);
+    return address;
+  }
+
+  std::mutex mutex;
+  net::Address address = net::Address::loopback();
+};
+
 }  // namespace
+
+void NetworkSettings::set_default_interface(const net::Address& address) {
+  DefaultInterface& interface = net::process_local<DefaultInterface>();
+  const std::lock_guard lock(interface.mutex);
+  interface.address = address;
+}
 
 NetworkSettings NetworkSettings::read(net::Platform& platform) {
   const Environment& environment = platform.environment();
   NetworkSettings settings{
+      .interface = net::process_local<DefaultInterface>().get(),
       .token = std::string(environment.text("LOCKSTEP_TOKEN")),
       .rendezvous = environment.parsed("LOCKSTEP_RENDEZVOUS", net::HostAndPort::parse),
       .orchestrator = environment.parsed("LOCKSTEP_ORCHESTRATOR", net::HostAndPort::parse)};

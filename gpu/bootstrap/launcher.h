@@ -26,8 +26,9 @@ struct Launcher {
 
 struct NetworkSettings {
   static NetworkSettings read(net::Platform& platform);
+  static void set_default_interface(const net::Address& address);  // For this process.
 
-  net::Address interface = net::Address::loopback();  // LOCKSTEP_INTERFACE, or else by NCCL's variables.
+  net::Address interface = net::Address::loopback();  // LOCKSTEP_INTERFACE, NCCL's variables, or the default.
   std::string token;                                  // LOCKSTEP_TOKEN
   std::optional<net::HostAndPort> rendezvous;         // LOCKSTEP_RENDEZVOUS: process 0 listens there.
   std::optional<net::HostAndPort> orchestrator;       // LOCKSTEP_ORCHESTRATOR: `lockstep orchestrate` does.

@@ -10,6 +10,7 @@
 #include "bootstrap/nccl_variables.h"
 #include "comm/runtime.h"
 #include "lockstep/crc32.h"
+#include "lockstep/interface.h"
 #include "net/message.h"
 #include "net/token.h"
 
@@ -135,6 +136,15 @@ Job::Exchange exchange_at_comm_id(const RendezvousPoint& point, int size, const 
 }  // namespace
 
 void use_nccl_variables() { start_reading_nccl_variables(); }
+
+void set_default_interface(std::string_view interface) {
+  NetworkSettings::set_default_interface(Runtime::of_this_process().platform.interface_address(interface));
+}
+
+void set_default_interface_from_list(std::string_view list) {
+  NetworkSettings::set_default_interface(
+      interface_by_names(Runtime::of_this_process().platform.interfaces(), list));
+}
 
 UniqueId make_unique_id() {
   Runtime& runtime = Runtime::of_this_process();

@@ -146,11 +146,71 @@ def test_functional_collectives(me):
     same(functional.all_to_all_single(torch.full((4,), me), None, None, group) + 0, torch.arange(4))
 
 
+def test_an_all_to_all_takes_splits_from_only_some_ranks_and_may_be_in_place(me, call):
+    output, splits = torch.zeros(4), [1] * 4 if me % 2 else None
+    call(dist.all_to_all_single, output, torch.arange(4.0) + 10 * me, splits, splits)
+    same(output, torch.arange(4.0) * 10 + me)
+    large = (torch.arange(4.0) + 10 * me).repeat_interleave(1 << 18)
+    call(dist.all_to_all_single, large, large)
+    same(large, output.repeat_interleave(1 << 18))
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda it: it.permute(2, 0, 1),
+        lambda it: it[:, ::2],
+        lambda it: it[1:, :, 1:3],
+        lambda it: it[:, 2:3, None],
+        lambda it: it[:, :0].transpose(0, 1),
+        torch._neg_view,
+    ],
+)
+def test_a_view_is_copied_only_when_its_turn_comes(me, view):
+    whole = ramp(me, 3, 4, 5)
+    dist.all_reduce(whole, async_op=True)
+    dist.all_reduce(view(whole), async_op=True).wait()
+    expected = sum(ramp(rank, 3, 4, 5) for rank in RANKS)
+    view(expected).mul_(4)
+    same(whole, expected)
+
+
+def test_autograd_does_not_see_a_write(me):
+    weight = torch.ones(2, 3).t().requires_grad_()
+    loss = (weight * weight).sum()
+    dist.broadcast(weight.detach(), 0)
+    loss.backward()
+    same(weight.grad, torch.full((3, 2), 2.0))
+
+
+def test_sparse_tensors_are_summed(me, call):
+    def dense(rank):
+        return ramp(rank, 6, 2) * (torch.arange(6) < rank)[:, None]
+
+    tensor = dense(me).to_sparse(1)
+    call(dist.all_reduce, tensor)
+    same(tensor.to_dense(), sum(map(dense, RANKS)))
+    with pytest.raises(lockstep.MismatchError, match=r"rank 3 has \[3\]"):
+        call(dist.all_reduce, torch.ones(2 + (me == 3)).to_sparse())
+
+
+def shrunk(tensor, nbytes):
+    tensor = torch.empty(0).set_(
+        tensor.untyped_storage().clone(), tensor.storage_offset(), tensor.shape, tensor.stride()
+    )
+    tensor.untyped_storage().resize_(nbytes)
+    return tensor
+
+
 def test_bad_tensors_are_named_and_the_group_goes_on(me):
     good = torch.ones(4)
     for bad_call, message in [
-        (lambda: dist.all_reduce(good.to_sparse()), "layout torch.sparse_coo"),
-        (lambda: dist.all_reduce(good.to("meta")), "wrong device: the tensors are on meta"),
+        (lambda: dist.broadcast(good.to_sparse(), 0), "layout torch.sparse_coo"),
+        (lambda: dist.all_reduce(good.to_sparse(), ReduceOp.MAX), "sparse, so it has a sum but no max"),
+        (lambda: dist.all_reduce(shrunk(good, 0)), "needs 16 bytes of its storage, which holds 0"),
+        (lambda: dist.isend(shrunk(torch.ones(4, 2)[:, 1], 28), me ^ 1), "needs 32 bytes .* holds 28"),
+        (lambda: dist.all_gather([good] * 4, torch._efficientzerotensor(4)), "memory can't be reached"),
+        (lambda: torch.vmap(dist.all_reduce)(good[None]), "reached"),
         (lambda: dist.all_reduce(good, ReduceOp.BXOR), "xor"),
         (lambda: dist.reduce(good.cfloat(), 0, ReduceOp.MAX), "complex64, which has no max"),
         (lambda: dist.all_gather_into_tensor(torch.zeros(15), good), "15 elements; this call needs 16"),

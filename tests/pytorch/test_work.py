@@ -1,7 +1,10 @@
 """Asynchronous work, messages and subgroups."""
 
+import queue
 import signal
+import sys
 import threading
+import time
 from datetime import timedelta
 
 import pytest
@@ -94,6 +97,40 @@ def test_a_callback_may_wait_for_a_queued_call(me, gloo):
 
     waited = held_back(me, gloo, issue, lambda first: first.then(lambda _: works[1].wait() and tensor.item()))
     assert waited.wait() == 4
+
+
+def test_a_callback_may_wait_for_a_call_that_was_made_after_it_was_added(me, gloo):
+    tensor, works = torch.ones(1), queue.SimpleQueue()
+    if me == 0:
+        waited = start_sum(torch.ones(1)).then(lambda _: works.get().wait() and tensor.item())
+        works.put(dist.all_reduce(tensor, async_op=True))
+    dist.barrier(gloo)
+    if me != 0:
+        dist.all_reduce(torch.ones(1))
+        waited = start_sum(tensor).then(lambda _: tensor.item())
+    assert waited.wait() == 4
+
+
+def test_queued_calls_run_while_python_holds_the_gil(me, gloo):
+    tensors = [torch.ones(4, 2)[:, 0] for _ in range(3)]
+    if me == 0:
+        works = [dist.all_reduce(it, async_op=True) for it in tensors]
+        released = dist.barrier(gloo, async_op=True)
+        interval = sys.getswitchinterval()
+        sys.setswitchinterval(1000)
+        deadline = time.monotonic() + 100
+        while not works[-1].is_completed() and time.monotonic() < deadline:
+            pass
+        is_done = works[-1].is_completed()
+        sys.setswitchinterval(interval)
+        assert is_done
+        released.wait()
+    else:
+        dist.barrier(gloo)
+        time.sleep(0.1)
+        for tensor in tensors:
+            dist.all_reduce(tensor)
+    assert torch.cat(tensors).tolist() == [4] * 12
 
 
 def test_a_callback_does_not_wait_for_later_calls_to_start(me, gloo):

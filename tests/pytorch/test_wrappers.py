@@ -41,6 +41,32 @@ def test_ddp_takes_a_hook_and_looks_for_unused_parameters(me):
     assert model.unused.grad is None
 
 
+@pytest.mark.parametrize("hook", ["ALLREDUCE", "FP16_COMPRESS"])
+def test_ddp_takes_a_builtin_hook(me, hook):
+    model, input, expected = model_and_expected_gradient(me)
+    wrapped = nn.parallel.DistributedDataParallel(model)
+    wrapped._register_builtin_comm_hook(getattr(dist.BuiltinCommHookType, hook))
+    wrapped(input).square().sum().backward()
+    torch.testing.assert_close(model.weight.grad, expected, rtol=0.01, atol=0.01)
+    assert torch.equal(model.weight.grad, model.weight.grad.half().float()) == (hook == "FP16_COMPRESS")
+
+
+def test_ddp_averages_sparse_gradients(me):
+    model = nn.Embedding(6, 2, sparse=True)
+    wrapped = nn.parallel.DistributedDataParallel(model)
+    wrapped(torch.tensor([0, me + 1])).sum().backward()
+    assert model.weight.grad.to_dense()[:, 0].tolist() == [1, 0.25, 0.25, 0.25, 0.25, 0]
+
+
+def test_a_ddp_model_is_compiled(me):
+    model, input, expected = model_and_expected_gradient(me)
+    compiled = torch.compile(nn.parallel.DistributedDataParallel(model), backend="aot_eager")
+    for _ in range(3):  # The second rebuilds the buckets, with a broadcast.
+        model.zero_grad()
+        compiled(input).square().sum().backward()
+        torch.testing.assert_close(model.weight.grad, expected)
+
+
 @pytest.mark.parametrize("has_hook", [False, True])
 def test_ddp_raises_the_error_of_a_failed_all_reduce(me, gloo, has_hook):
     from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
@@ -106,6 +132,8 @@ def test_a_tensor_with_no_memory_of_its_own_is_refused():
 
     whole = DTensor.from_local(torch.ones(2, 2), dist.init_device_mesh("cpu", (4,)))
     with pytest.raises(lockstep.InvalidArgumentError, match="DTensor, which has no memory"):
+        lockstep.Communicator.create([lockstep.Device(0, "host")])[0].all_reduce(whole[1], torch.ones(2))
+    with pytest.raises((RuntimeError, AssertionError), match=r"c10d.allreduce_|DeviceMesh"):  # DTensor's own.
         dist.all_reduce(whole[1])
 
 

@@ -1,13 +1,12 @@
 """Collectives and messages on arrays."""
 
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from typing import Self, Unpack
 
 from . import _calls, _groups, _in_flight, _native
 from ._calls import Options, PremulSum
 from ._native import Call, Decision, Device, Job, Settings
+from ._threads import in_background
 from ._views import StreamLike, stream_handle, view_of
 from .errors import InvalidArgumentError
 
@@ -16,16 +15,7 @@ Counts = Sequence[int] | None
 
 def _detached(make: Callable[[], list[_native.Rank]]) -> list[_native.Rank]:
     """Waits for other ranks on a thread that Ctrl-C can leave behind, as there is nothing to abort yet."""
-    outcome: Future[list[_native.Rank]] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(make())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, name="lockstep set-up", daemon=True).start()
-    return outcome.result()
+    return in_background("set-up", make).result()
 
 
 class Communicator:

@@ -52,6 +52,7 @@ void bind_algorithms(nb::module_& module);
 void bind_tuning(nb::module_& module);
 void bind_communicators(nb::module_& module);
 void bind_messages(nb::module_& module);
+void bind_queues(nb::module_& module);
 void bind_simulator(nb::module_& module);
 
 }  // namespace lockstep::python

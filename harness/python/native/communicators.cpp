@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "lockstep/communicator.h"
+#include "lockstep/interface.h"
 #include "native/callback.h"
 #include "native/interrupt.h"
 #include "native/rank.h"
@@ -85,6 +86,8 @@ void bind_setup(nb::module_& module) {
   module.def(
       "make_unique_id", [] { return nb::bytes(make_unique_id().bytes.data(), sizeof(UniqueId)); },
       "Starts a rendezvous in this process, which must live until all ranks have joined.");
+  module.def("set_default_interface", set_default_interface);
+  module.def("set_default_interface_from_list", set_default_interface_from_list);
   nb::class_<Job>(module, "Job", "One participant's way to meet the others.")
       .def_static(
           "from_id",

@@ -57,5 +57,6 @@ NB_MODULE(_native, native) {
   bind_tuning(native);
   bind_communicators(native);
   bind_messages(native);
+  bind_queues(native);
   bind_simulator(native);
 }

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "lockstep/kernels/emulated.h"
+#include "lockstep/kernels/proxy_fifo.h"
 #include "lockstep/types.h"
 
 namespace lockstep::symmetric {
@@ -55,6 +56,10 @@ struct RmaRequest {
   std::uint64_t vacated;  // One more than its ticket, once the kernel has taken what answer it wanted.
   RmaOp header;
   alignas(64) std::byte payload[RmaOp::payload_bytes];  // What is put, or the answer.
+};
+
+struct RmaFifo : kernels::ProxyFifo<RmaRequest, std::uint64_t, 64> {
+  std::uint32_t has_halted;  // After an abort: the proxy has made its last access to the rank's heap.
 };
 
 }  // namespace lockstep::symmetric

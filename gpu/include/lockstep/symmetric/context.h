@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "lockstep/kernels/proxy_fifo.h"
 #include "lockstep/kernels/qualifiers.h"
 
 namespace lockstep::symmetric {
@@ -43,10 +42,7 @@ enum class Fault : std::uint8_t {
 inline constexpr int awaits_anybody = -1;
 inline constexpr int awaits_proxy = -2;
 
-struct RmaRequest;
-struct RmaFifo : kernels::ProxyFifo<RmaRequest, std::uint64_t, 64> {
-  std::uint32_t has_halted;  // After an abort: the proxy has made its last access to the rank's heap.
-};
+struct RmaFifo;
 
 // One rank, as one GPU sees it.
 struct RankEntry {

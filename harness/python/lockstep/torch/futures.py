@@ -1,5 +1,6 @@
-"""Futures whose callbacks keep their place in a worker's queue."""
+"""Futures whose callbacks keep their place in a host queue."""
 
+import contextlib
 import logging
 import threading
 from collections.abc import Callable
@@ -7,7 +8,8 @@ from typing import Any, NoReturn
 
 from torch.futures import Future
 
-from .worker import Task, Worker
+from .._native import QueueEntry
+from .callbacks import Callbacks
 
 
 class _FutureError(RuntimeError):
@@ -17,46 +19,51 @@ class _FutureError(RuntimeError):
         raise self
 
 
-class QueuedFuture(Future[Any]):  # type: ignore[misc, unused-ignore]
-    task: Task  # The one that finishes it.
+def finish(future: Future[Any], job: Callable[[], object], before: Callable[[], None] = lambda: None) -> None:
+    """With what `job` returns or raises. `before` comes between the two."""
+    try:
+        value = job()
+    except BaseException as error:  # As PyTorch does, lest a callback end the thread.
+        failure = _FutureError(f"{type(error).__name__}: {error}")
+        failure.__cause__ = error
+        before()
+        future.set_exception(failure)
+    else:
+        before()
+        future.set_result(value)
 
-    def __init__(self, worker: Worker) -> None:
+
+class QueuedFuture(Future[Any]):  # type: ignore[misc, unused-ignore]
+    def __init__(self, callbacks: Callbacks, entry: QueueEntry) -> None:
         super().__init__()
-        self._worker = worker
+        self._callbacks, self._entry = callbacks, entry
         self._guard = threading.Lock()
-        self._callbacks: list[Task] = []
+        self._waiting: list[Callable[[], None]] | None = []  # None once it is about to be finished.
 
     def finish_with(self, job: Callable[[], object]) -> None:
-        """On the worker."""
-        try:
-            value = job()
-        except BaseException as error:  # As PyTorch does, lest a callback end the worker.
-            failure = _FutureError(f"{type(error).__name__}: {error}")
-            failure.__cause__ = error
-            self.set_exception(failure)
-        else:
-            self.set_result(value)
-        with self._guard:
-            callbacks, self._callbacks = self._callbacks, []
-        for task in callbacks:
-            self._worker.release(task)
+        finish(self, job, self._release_callbacks)
 
     def wait(self) -> Any:
-        self._worker.run_through(self.task)
+        self._callbacks.make_way_for(self._entry)
         return super().wait()
 
     def then(self, callback: Callable[[Future[Any]], Any]) -> Future[Any]:
-        if self._worker.is_current:
-            self._worker.catch_up()
+        if self.done():
+            return super().then(callback)
+        reservation = self._callbacks.reserve(behind=self._entry)
+        after = QueuedFuture(self._callbacks, reservation)
+
+        def run() -> None:
+            with contextlib.suppress(RuntimeError):
+                Future.wait(self)
+            after.finish_with(lambda: self._callbacks.run_in(reservation, lambda: callback(self)))
+
         with self._guard:
-            if not self.done():
-                after = QueuedFuture(self._worker)
-                after.task = self._worker.add(
-                    lambda: after.finish_with(lambda: callback(self)), is_callback=True
-                )
-                self._callbacks.append(after.task)
-                return after
-        return super().then(callback)
+            if self._waiting is None:
+                self._callbacks.after(None, run)
+            else:
+                self._waiting.append(run)
+        return after
 
     def add_done_callback(self, callback: Callable[[Future[Any]], None]) -> None:
         def logged(future: Future[Any]) -> None:
@@ -66,3 +73,10 @@ class QueuedFuture(Future[Any]):  # type: ignore[misc, unused-ignore]
                 logging.getLogger("lockstep").exception("a future's callback failed")
 
         self.then(logged)
+
+    # Before the value is set, since that runs PyTorch's own callbacks, whose calls may be behind these.
+    def _release_callbacks(self) -> None:
+        with self._guard:
+            for run in self._waiting or ():
+                self._callbacks.after(None, run)
+            self._waiting = None

@@ -9,6 +9,7 @@ import torch.distributed as dist
 from .._native import AlgorithmCollection, Device, Job, Rank, Settings
 from ..communicator import Communicator
 from ..errors import InvalidArgumentError
+from . import network, rendezvous
 
 _LONGEST_TIMEOUT = timedelta(days=365)
 
@@ -32,28 +33,39 @@ class Options:
     wide_partials: bool = False
 
 
-@dataclass(frozen=True)
+def seconds_of(timeout: timedelta) -> float:
+    """Within what the library takes."""
+    return max(min(timeout, _LONGEST_TIMEOUT).total_seconds(), 0.001)
+
+
+@dataclass
 class Membership:
     """One process's place in a group."""
 
     store: dist.Store
     rank: int
     size: int
-    timeout: timedelta
+    timeout: float  # In seconds.
     options: Options
 
-    @property
-    def timeout_seconds(self) -> float:
-        return min(self.timeout, _LONGEST_TIMEOUT).total_seconds()
+    def choose_interface(self) -> None:
+        store = dist.PrefixStore("lockstep/network", self.store)
 
-    def join(self, device: Device) -> Rank:
+        def all_gather(mine: str) -> list[str]:
+            entries = rendezvous.all_gather(store, self.rank, self.size, mine.encode(), self.timeout)
+            return [it.decode() for it in entries]
+
+        network.choose_interface(self.store, all_gather)
+
+    def join(self, device: Device) -> tuple[Rank, dist.Store]:
+        """The communicator, and a part of the store that is its alone."""
+        store = dist.PrefixStore(f"lockstep/{device.backend}", self.store)
+        entries: list[bytes] = []
+
         def exchange(mine: bytes, timeout: float) -> list[bytes]:
-            # The store may outlive the group and serve its successor, so no key is used twice.
-            turn = self.store.add(f"lockstep/{device.backend}/turns/{self.rank}", 1)
-            keys = [f"lockstep/{device.backend}/{turn}/{rank}" for rank in range(self.size)]
-            self.store.set(keys[self.rank], mine)  # type: ignore[arg-type, unused-ignore]
-            self.store.wait(keys, timedelta(seconds=timeout))
-            return [self.store.get(key) for key in keys]
+            entries[:] = rendezvous.all_gather(store, self.rank, self.size, mine, timeout)
+            return entries
 
-        settings = Settings(timeout=self.timeout_seconds, **vars(self.options))
-        return Communicator.join(Job.from_exchange(exchange), device, settings)._native
+        settings = Settings(timeout=self.timeout, **vars(self.options))
+        rank = Communicator.join(Job.from_exchange(exchange), device, settings)._native
+        return rank, dist.PrefixStore(rendezvous.digest_of(entries[0].hex()), store)

@@ -1,22 +1,25 @@
 """PyTorch's collectives in Lockstep's terms.
 
-Each function checks its tensors at once, and returns the step that does the work, on whichever thread and
-stream a queue picks. Tensors that are not contiguous, and lists of tensors, go through a copy.
+Each function checks its tensors at once, and returns the step that a queue is to run. Tensors that are not
+contiguous, and lists of tensors, go through a copy.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
 
-from .. import _native, _types
-from .._native import Call, Rank
+from .. import _types
+from .._native import Call
 from ..errors import InvalidArgumentError
+from .tensors import Copy, buffer_of, turned
 
-Step = Callable[[Rank, int], None]  # The second is the stream.
 Tensors = Sequence[Tensor]
 
 _TYPES = {getattr(torch, name): type for name, type in _types.FROM_NUMPY.items() if hasattr(torch, name)}
@@ -33,6 +36,49 @@ _OPS = {
 }
 
 
+@dataclass(slots=True)
+class Exchange:
+    """A message to and from each rank, since a rank of an all-to-all knows only its own sizes."""
+
+    type: str
+    sent: list[tuple[int, int]]  # The address, and the count.
+    received: list[tuple[int, int]]
+
+
+@dataclass(slots=True)
+class Step:
+    call: Call | Exchange
+    text: str  # The same on every rank.
+    input: Tensor | None = None
+    output: Tensor | None = None
+    scalar: Tensor | None = None
+    before: Sequence[Copy] = ()
+    after: Sequence[Copy] = ()
+
+    def addresses(self) -> tuple[int, int, int]:
+        input, output, scalar = self.input, self.output, self.scalar
+        return (
+            0 if input is None else input.data_ptr(),
+            0 if output is None else output.data_ptr(),
+            0 if scalar is None else scalar.data_ptr(),
+        )
+
+    def tensors_on_gpu(self) -> list[Tensor]:
+        """A premultiplied sum's factor may be on the CPU, whatever the others are on."""
+        copied = [it for copy in (*self.before, *self.after) for it in copy]
+        scalar = [self.scalar] if self.scalar is not None and self.scalar.is_cuda else []
+        return [it for it in (self.input, self.output, *copied, *scalar) if it is not None]
+
+
+BARRIER = Step(Call("barrier"), "barrier")
+
+
+def text_of_all(steps: Sequence[Step]) -> str:
+    if len(steps) == 1:
+        return steps[0].text
+    return f"{len(steps)} coalesced calls: " + ", ".join(it.text for it in steps[:4])
+
+
 def wire_type(dtype: torch.dtype, op: str | None = None) -> tuple[str, int]:
     """The type that stands for `dtype`, and how many of it make one element. No `op` means only moving it."""
     if dtype in _TYPES:
@@ -44,14 +90,20 @@ def wire_type(dtype: torch.dtype, op: str | None = None) -> tuple[str, int]:
     raise InvalidArgumentError(f"the tensor has the type {dtype}, which has no {op}")
 
 
+def name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
 @functools.lru_cache(maxsize=1024)
 def _call(
-    collective: str, dtype: torch.dtype, op: str | None, sizes: int | tuple[int, ...], root: int = 0
-) -> Call:
+    collective: str, dtype: torch.dtype, op: str | None, sizes: int | tuple[int, ...], root: int | None = None
+) -> tuple[Call, str]:
     type, unit = wire_type(dtype, op)
+    details = [f"{sizes} {name_of(dtype)}", op, None if root is None else f"root {root}"]
+    text = f"{collective}({', '.join(filter(None, details))})"
     if isinstance(sizes, int):
-        return Call(collective, type, op or "sum", sizes * unit, root=root)
-    return Call(collective + "_v", type, op or "sum", counts=[size * unit for size in sizes], root=root)
+        return Call(collective, type, op or "sum", sizes * unit, root=root or 0), text
+    return Call(collective + "_v", type, op or "sum", counts=[size * unit for size in sizes]), text
 
 
 def _block_sizes(tensors: Tensors) -> int | tuple[int, ...]:
@@ -59,9 +111,13 @@ def _block_sizes(tensors: Tensors) -> int | tuple[int, ...]:
     return sizes[0] if len(set(sizes)) == 1 else sizes
 
 
+def operator_name(op: Any) -> str:
+    return _OPS[op.op.value]
+
+
 def _operator(op: Any, like: Tensor) -> tuple[str, Tensor | None]:
     """Its name, and the scalar of a premul_sum."""
-    name = _OPS[op.op.value]
+    name = operator_name(op)
     if name != "premul_sum":
         return name, None
     scalar = torch.as_tensor(op.__getstate__()[1]).detach().to(like.dtype.to_real(), copy=True)
@@ -84,76 +140,17 @@ def _require(what: str, tensors: Tensors, like: Tensor, *, length: int = 1, size
             raise InvalidArgumentError(f"{what} has {tensor.numel()} elements; this call needs {size}")
 
 
-def readable(tensor: Tensor) -> Tensor:
-    if tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg():
-        return tensor
-    return tensor.detach().resolve_conj().resolve_neg().contiguous()
+def _in_place(
+    call: tuple[Call, str], tensor: Tensor, scalar: Tensor | None = None, *, changes: bool = True
+) -> Step:
+    data, copies = buffer_of((tensor,))
+    return Step(*call, data, data, scalar, copies, turned(copies) if copies and changes else ())
 
 
-def writable(tensor: Tensor) -> Tensor:
-    if tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg():
-        return tensor
-    return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
-
-
-def write_back(tensor: Tensor, values: Tensor) -> None:
-    if values is not tensor:
-        with torch.inference_mode():  # The one mode in which any tensor may be written.
-            tensor.copy_(values.view(tensor.shape))
-
-
-def _submit(
-    rank: Rank, stream: int, call: Call, input: Tensor | None, output: Tensor | None, scalar: Tensor | None
-) -> None:
-    source, target = 0 if input is None else input.data_ptr(), 0 if output is None else output.data_ptr()
-    if scalar is None:
-        rank.submit(call, source, target, stream)
-    else:
-        rank.submit(call, source, target, stream, scalar.data_ptr(), scalar.is_cuda)
-        if scalar.is_cuda:
-            scalar.record_stream(torch.cuda.current_stream())
-
-
-def _in_place(call: Call, tensor: Tensor, scalar: Tensor | None = None, *, changes: bool = True) -> Step:
-    def step(rank: Rank, stream: int) -> None:
-        data = readable(tensor)
-        _submit(rank, stream, call, data, data, scalar)
-        if changes:
-            write_back(tensor, data)
-
-    return step
-
-
-def _between(call: Call, inputs: Tensors, outputs: Tensors, scalar: Tensor | None = None) -> Step:
+def _between(call: tuple[Call, str], inputs: Tensors, outputs: Tensors, scalar: Tensor | None = None) -> Step:
     """Each list is the blocks of one buffer."""
-
-    def step(rank: Rank, stream: int) -> None:
-        source = target = None
-        if inputs:
-            source = (
-                readable(inputs[0])
-                if len(inputs) == 1
-                else torch.cat([it.detach().reshape(-1) for it in inputs])
-            )
-        sizes = [tensor.numel() for tensor in outputs]
-        if outputs:
-            target = writable(outputs[0]) if len(outputs) == 1 else outputs[0].new_empty(sum(sizes))
-        _submit(rank, stream, call, source, target, scalar)
-        if target is not None:
-            for tensor, block in zip(
-                outputs, [target] if len(sizes) == 1 else target.split(sizes), strict=True
-            ):
-                write_back(tensor, block)
-
-    return step
-
-
-def in_turn(steps: Sequence[Step]) -> Step:
-    def all_steps(rank: Rank, stream: int) -> None:
-        for step in steps:
-            step(rank, stream)
-
-    return all_steps
+    (input, before), (output, after) = buffer_of(inputs), buffer_of(outputs)
+    return Step(*call, input, output, scalar, before, turned(after))
 
 
 def all_reduce(tensor: Tensor, op: ReduceOp) -> Step:
@@ -209,44 +206,44 @@ def scatter(output: Tensor, inputs: Tensors, root: int, me: int, ranks: int) -> 
 
 
 def all_to_all(outputs: Tensors, inputs: Tensors, ranks: int) -> Step:
-    """As one group of messages, since a rank knows only its own sizes."""
-    _require("the input list", inputs, inputs[0], length=ranks)
-    _require("the output list", outputs, inputs[0], length=ranks)
-    type, unit = wire_type(inputs[0].dtype)
-
-    def step(rank: Rank, stream: int) -> None:
-        sources, targets = [readable(it) for it in inputs], [writable(it) for it in outputs]
-
-        def post_messages() -> None:
-            for peer, (source, target) in enumerate(zip(sources, targets, strict=True)):
-                rank.send(source.data_ptr(), source.numel() * unit, type, peer, stream)
-                rank.receive(target.data_ptr(), target.numel() * unit, type, peer, stream)
-
-        _native.group([rank], post_messages)
-        for tensor, target in zip(outputs, targets, strict=True):
-            write_back(tensor, target)
-
-    return step
+    like = inputs[0] if inputs else torch.empty(0)
+    _require("the input list", inputs, like, length=ranks)
+    _require("the output list", outputs, like, length=ranks)
+    return _exchange(outputs, inputs, [it.numel() for it in outputs], [it.numel() for it in inputs])
 
 
-def _rows(what: str, tensor: Tensor, splits: Sequence[int], ranks: int) -> list[int]:
+def _exchange(outputs: Tensors, inputs: Tensors, received: Sequence[int], sent: Sequence[int]) -> Step:
+    """Each list of tensors is one buffer, in which the blocks have those sizes."""
+    dtype = inputs[0].dtype
+    type, unit = wire_type(dtype)
+    output, after = buffer_of(outputs)
+    assert output is not None
+    overlaps = output.untyped_storage().data_ptr() == inputs[0].untyped_storage().data_ptr()
+    input, before = buffer_of(inputs, apart=overlaps)
+    assert input is not None
+
+    def blocks(buffer: Tensor, sizes: Sequence[int]) -> list[tuple[int, int]]:
+        starts = itertools.accumulate((size * dtype.itemsize for size in sizes), initial=buffer.data_ptr())
+        return [(start, size * unit) for start, size in zip(starts, sizes, strict=False)]
+
+    exchange = Exchange(type, blocks(input, sent), blocks(output, received))
+    return Step(exchange, f"all_to_all({name_of(dtype)})", input, output, None, before, turned(after))
+
+
+def _split(what: str, tensor: Tensor, splits: Sequence[int], ranks: int) -> list[int]:
+    """From rows to elements."""
     rows = tensor.shape[0] if tensor.dim() > 0 else 0
     sizes = list(splits) or [rows // ranks] * ranks
     if tensor.dim() == 0 or len(sizes) != ranks or sum(sizes) != rows or min(sizes) < 0:
         raise InvalidArgumentError(
             f"{what} has {rows} rows, which don't split into {sizes} for {ranks} ranks"
         )
-    return sizes
+    return [size * math.prod(tensor.shape[1:]) for size in sizes]
 
 
 def all_to_all_single(
     output: Tensor, input: Tensor, output_splits: Sequence[int], input_splits: Sequence[int], ranks: int
 ) -> Step:
-    sent, received = (
-        _rows("the input", input, input_splits, ranks),
-        _rows("the output", output, output_splits, ranks),
-    )
-    if len(output_splits) > 0 or len(input_splits) > 0:
-        return all_to_all(output.detach().split(received), input.detach().split(sent), ranks)
-    _require("the output", [output], input, size=input.numel())
-    return _between(_call("all_to_all", input.dtype, None, input.numel() // ranks), [input], [output])
+    _require("the output", [output], input)
+    sent = _split("the input", input, input_splits, ranks)
+    return _exchange([output], [input], _split("the output", output, output_splits, ranks), sent)

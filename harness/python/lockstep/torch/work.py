@@ -1,6 +1,6 @@
 """What PyTorch gets back from a call."""
 
-import threading
+import concurrent.futures
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
@@ -10,13 +10,19 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.futures import Future
 
+from .._threads import in_background
 from ..errors import TimedOutError
-from .futures import QueuedFuture
-from .worker import Task, Worker
+from .futures import finish
+from .setup import seconds_of
 
 
-class DoneWork(dist.Work):
-    """A call that was over when it returned."""
+def limit_of(timeout: timedelta | None) -> float | None:
+    """PyTorch says "none" with 0 in a wait, and with -1 ms in a call's options."""
+    return seconds_of(timeout) if timeout and timeout.days >= 0 else None
+
+
+class Work(dist.Work):
+    """By itself, a call that was over when it returned."""
 
     def __init__(self, results: list[Tensor]) -> None:
         super().__init__()
@@ -25,6 +31,9 @@ class DoneWork(dist.Work):
     def wait(self, timeout: timedelta | None = None) -> bool:
         return True
 
+    def synchronize(self) -> None:
+        self.wait()
+
     def is_completed(self) -> bool:
         return True
 
@@ -32,6 +41,11 @@ class DoneWork(dist.Work):
         return self.exception() is None
 
     def exception(self) -> BaseException | None:
+        try:
+            if self.is_completed():
+                self.wait()
+        except RuntimeError as error:
+            return error
         return None
 
     def result(self) -> list[Tensor]:
@@ -40,95 +54,14 @@ class DoneWork(dist.Work):
 
     def get_future(self) -> Future[list[Tensor]]:
         future: Future[list[Tensor]] = Future()
-        future.set_result(self._results)
+        if self.is_completed():
+            finish(future, self.result)
+        else:
+            in_background("future", lambda: finish(future, self.result))
         return future
 
 
-class ThreadWork(DoneWork):
-    """A call that another thread finishes."""
-
-    def __init__(self, results: list[Tensor], abort: Callable[[], object]) -> None:
-        super().__init__(results)
-        self._abort = abort
-        self._failure: Exception | None = None
-        self._is_done = False
-        self._running = threading.Lock()  # Held until it is done.
-        self._running.acquire()
-        self._guard = threading.Lock()
-        self._futures: list[Future[None]] = []
-
-    def finish_with(self, job: Callable[[], object]) -> None:
-        failure = None
-        try:
-            job()
-        except Exception as error:
-            failure = error
-        with self._guard:
-            self._failure, self._is_done = failure, True
-            futures, self._futures = self._futures, []
-        self._running.release()
-        for future in futures:
-            future.set_result(None)
-
-    def wait(self, timeout: timedelta | None = None) -> bool:
-        if not self._is_done:
-            try:
-                if not self._running.acquire(timeout=timeout.total_seconds() if timeout else -1):
-                    raise TimedOutError(f"the work was not done within {timeout}")
-            except KeyboardInterrupt:
-                self._abort()
-                raise
-            self._running.release()
-        if self._failure is not None:
-            raise self._failure
-        return True
-
-    def is_completed(self) -> bool:
-        return self._is_done
-
-    def exception(self) -> BaseException | None:
-        return self._failure
-
-    # C++ callers such as DDP would take set_exception's error for a value. One raised in `then` is real.
-    def get_future(self) -> Future[list[Tensor]]:
-        done: Future[None] = Future()
-        future = done.then(lambda _: self.result())
-        with self._guard:
-            if not self._is_done:
-                self._futures.append(done)
-                return future
-        done.set_result(None)
-        return future
-
-
-class QueuedWork(ThreadWork):
-    """A call that a group's worker finishes."""
-
-    task: Task
-
-    def __init__(self, results: list[Tensor], abort: Callable[[], object], worker: Worker) -> None:
-        super().__init__(results, abort)
-        self._worker = worker
-        self._future: QueuedFuture | None = None
-
-    def finish_with(self, job: Callable[[], object]) -> None:
-        super().finish_with(job)
-        if self._future is not None:
-            self._future.finish_with(self.result)
-
-    def wait(self, timeout: timedelta | None = None) -> bool:
-        self._worker.run_through(self.task)
-        return super().wait(timeout)
-
-    def get_future(self) -> Future[list[Tensor]]:
-        with self._guard:
-            if self._future is None and not self._is_done:
-                self._future = QueuedFuture(self._worker)
-                self._future.task = self.task
-        return super().get_future() if self._future is None else self._future
-
-
-class StreamWork(DoneWork):
+class StreamWork(Work):
     """A call that is on a GPU's stream. As with NCCL, waiting holds back the current stream, not the host."""
 
     def __init__(self, results: list[Tensor], stream: Any, check: Callable[[], None]) -> None:
@@ -141,21 +74,31 @@ class StreamWork(DoneWork):
         self._check()
         return True
 
-    def synchronize(self) -> None:
-        self.wait()
-
     def is_completed(self) -> bool:
         return bool(self._event.query())
-
-    def exception(self) -> BaseException | None:
-        try:
-            self._check()
-        except RuntimeError as error:
-            return error
-        return None
 
     def get_future(self) -> Future[list[Tensor]]:
         future: Future[list[Tensor]] = Future(devices=[self._stream.device])
         with torch.cuda.stream(self._stream):  # The future records its events on the current stream.
             future.set_result(self._results)
         return future
+
+
+class DeferredWork(Work):
+    """A call that another thread has yet to start."""
+
+    def __init__(self, results: list[Tensor], started: concurrent.futures.Future[Work]) -> None:
+        super().__init__(results)
+        self._started = started
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        if not concurrent.futures.wait([self._started], limit_of(timeout)).done:
+            raise TimedOutError(f"the work was not done within {timeout}")
+        return self._started.result().wait(timeout)
+
+    def is_completed(self) -> bool:
+        started = self._started
+        return started.done() and (started.exception() is not None or started.result().is_completed())
+
+    def get_future(self) -> Future[list[Tensor]]:
+        return self._started.result().get_future()

@@ -1,0 +1,192 @@
+// What the PyTorch backend needs: a queue of host calls, and the line that made a call.
+#include <cstring>
+
+#include "native/host_queue.h"
+#include "native/rank.h"
+
+namespace lockstep::python {
+namespace {
+
+using Extents = std::vector<std::int64_t>;
+
+struct StridedCopy {
+  StridedCopy(Address to, const Extents& to_strides, Address from, const Extents& from_strides,
+              const Extents& shape, std::int64_t element_bytes)
+      : target(static_cast<std::byte*>(pointer(to))),
+        source(static_cast<const std::byte*>(pointer(from))),
+        run_bytes(element_bytes) {
+    for (std::size_t axis = shape.size(); axis-- > 0;) {
+      const Axis next{shape[axis], to_strides.at(axis) * element_bytes,
+                      from_strides.at(axis) * element_bytes};
+      const bool extends_run = axes.empty() && next.target_step == run_bytes && next.source_step == run_bytes;
+      if (extends_run || next.length <= 1) {
+        run_bytes *= next.length;
+      } else {
+        axes.push_back(next);
+      }
+    }
+  }
+
+  void operator()(Communicator& /*communicator*/) const {
+    if (run_bytes > 0) copy(target, source, axes.size());
+  }
+
+  void copy(std::byte* to, const std::byte* from, std::size_t outer_axes) const {
+    if (outer_axes == 0) return static_cast<void>(std::memcpy(to, from, run_bytes));
+    const Axis& axis = axes[outer_axes - 1];
+    for (std::int64_t index = 0; index < axis.length; ++index)
+      copy(to + index * axis.target_step, from + index * axis.source_step, outer_axes - 1);
+  }
+
+  struct Axis {
+    std::int64_t length, target_step, source_step;
+  };
+  std::byte* target;
+  const std::byte* source;
+  std::int64_t run_bytes;
+  std::vector<Axis> axes;  // The innermost first.
+};
+
+using Blocks = std::vector<std::pair<Address, std::size_t>>;  // By peer: where, and how many elements.
+
+void exchange(Communicator& own, Type type, const Blocks& sent, const Blocks& received, Address stream) {
+  group([&] {
+    for (int peer = 0; peer < own.size(); ++peer) {
+      own.send(pointer(sent.at(peer).first), sent.at(peer).second, type, peer, stream_at(stream));
+      own.receive(pointer(received.at(peer).first), received.at(peer).second, type, peer, stream_at(stream));
+    }
+  });
+}
+
+std::optional<std::chrono::milliseconds> limit_of(std::optional<double> seconds) {
+  return seconds ? std::optional(duration_of(*seconds)) : std::nullopt;
+}
+
+// The innermost frame whose file is in none of the folders, or else the outermost.
+nb::object call_site(const nb::typed<nb::tuple, nb::str, nb::ellipsis>& folders) {
+  nb::object site = nb::none();
+  nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+  while (frame.is_valid()) {
+    auto* current = reinterpret_cast<PyFrameObject*>(frame.ptr());
+    const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(current)));
+    PyObject* file = reinterpret_cast<PyCodeObject*>(code.ptr())->co_filename;
+    bool is_library = false;
+    for (const nb::handle folder : folders)
+      is_library = is_library || PyUnicode_Tailmatch(file, folder.ptr(), 0, PY_SSIZE_T_MAX, -1) == 1;
+    nb::object outer;
+    if (is_library) outer = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(current)));
+    if (!outer.is_valid()) site = nb::make_tuple(code, PyFrame_GetLasti(current));
+    frame = std::move(outer);
+  }
+  return site;
+}
+
+// The queue drops entries without the GIL, so they are not Python's own objects.
+struct OwnEntry {
+  HostQueue::Entry shared = std::make_shared<QueueEntry>();
+};
+
+HostQueue::Entry shared_of(const OwnEntry* entry) { return entry == nullptr ? nullptr : entry->shared; }
+
+void bind_entry(nb::module_& module) {
+  nb::class_<OwnEntry>(module, "QueueEntry")
+      .def(
+          "__init__",
+          [](OwnEntry* self, std::optional<double> timeout, bool is_reservation) {
+            const std::optional<std::chrono::milliseconds> limit = limit_of(timeout);
+            new (self) OwnEntry;
+            self->shared->timeout = limit;
+            self->shared->is_reservation = is_reservation;
+          },
+          "timeout"_a = nb::none(), "is_reservation"_a = false)
+      .def("copy",
+           [](const OwnEntry& it, Address target, const Extents& target_strides, Address source,
+              const Extents& source_strides, const Extents& shape, std::int64_t element_bytes) {
+             it.shared->steps.emplace_back(
+                 StridedCopy(target, target_strides, source, source_strides, shape, element_bytes));
+           })
+      .def("submit",
+           [](const OwnEntry& it, const Call& call, Address input, Address output, Address scalar) {
+             const Buffers buffers{pointer(input), pointer(output), {pointer(scalar)}};
+             it.shared->steps.emplace_back(
+                 [call, buffers](Communicator& own) { own.submit(call, buffers, {}); });
+           })
+      .def("exchange",
+           [](const OwnEntry& it, std::string_view name, const Blocks& sent, const Blocks& received) {
+             it.shared->steps.emplace_back([type = parse_type(name), sent, received](Communicator& own) {
+               exchange(own, type, sent, received, 0);
+             });
+           })
+      .def_prop_ro("number", [](const OwnEntry& it) { return it.shared->number.load(); })
+      .def_prop_ro("is_done", [](const OwnEntry& it) { return it.shared->is_done.load(); })
+      .def("check", [](const OwnEntry& it) {
+        if (it.shared->is_done && it.shared->failure) std::rethrow_exception(it.shared->failure);
+      });
+}
+
+struct OwnQueue {
+  std::unique_ptr<HostQueue> queue;
+
+  ~OwnQueue() {
+    const ReleasedGil released;
+    queue.reset();
+  }
+
+  bool wait(const OwnEntry& entry, std::optional<double> seconds) const {
+    bool is_done = entry.shared->is_done;
+    if (!is_done)
+      run_interruptibly([&] { is_done = queue->wait(entry.shared, limit_of(seconds)); },
+                        [&] { queue->abort(); });
+    return is_done;
+  }
+};
+
+void bind_queue(nb::module_& module) {
+  nb::class_<OwnQueue>(module, "HostQueue")
+      .def("__init__",
+           [](OwnQueue* self, const Rank& rank, double timeout) {
+             new (self) OwnQueue{std::make_unique<HostQueue>(rank.get(), duration_of(timeout))};
+           })
+      .def(
+          "add",
+          [](const OwnQueue& it, const OwnEntry& entry, const OwnEntry* reservation, bool is_awaited) {
+            it.queue->add(entry.shared, shared_of(reservation), is_awaited);
+          },
+          "entry"_a, "reservation"_a.none(), "is_awaited"_a)
+      .def("release", [](const OwnQueue& it, const OwnEntry& entry) { it.queue->release(entry.shared); })
+      .def("keep_behind",
+           [](const OwnQueue& it, const OwnEntry& reservation, const OwnEntry& entry) {
+             it.queue->keep_behind(reservation.shared, entry.shared);
+           })
+      .def("wait", &OwnQueue::wait, "entry"_a, "timeout"_a = nb::none())
+      .def(
+          "notify",
+          [](const OwnQueue& it, const OwnEntry* entry, std::uint64_t notice) {
+            it.queue->notify(shared_of(entry), notice);
+          },
+          "entry"_a.none(), "notice"_a)
+      .def(
+          "next_notice", [](const OwnQueue& it) { return it.queue->next_notice(); }, WithoutGil())
+      .def(
+          "set_timeout",
+          [](const OwnQueue& it, double seconds) { it.queue->set_timeout(duration_of(seconds)); },
+          WithoutGil())
+      .def_prop_ro("is_idle", [](const OwnQueue& it) { return it.queue->is_idle(); })
+      .def("close", [](const OwnQueue& it) {
+        run_interruptibly([&] { it.queue->close(); }, [&] { it.queue->abort(); });
+      });
+}
+
+}  // namespace
+
+void bind_queues(nb::module_& module) {
+  bind_entry(module);
+  bind_queue(module);
+  module.def("exchange", [](const Rank& rank, std::string_view type, const Blocks& sent,
+                            const Blocks& received, Address stream) {
+    rank.run([&](Communicator& own) { exchange(own, parse_type(type), sent, received, stream); });
+  });
+  module.def("call_site", call_site, "Its code object and the offset of its instruction, or None.");
+}
+
+}  // namespace lockstep::python
