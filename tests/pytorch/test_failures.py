@@ -82,15 +82,15 @@ def test_a_message_that_does_not_come_names_its_line(me, group):
         work.wait(timedelta(milliseconds=5))
 
 
-def test_a_monitored_barrier_names_those_that_do_not_come(me, group):
+def test_a_monitored_barrier_names_those_that_do_not_come_to_all(me, gloo, group):
     dist.monitored_barrier(group)
-    if me == 0:
-        with pytest.raises(lockstep.TimedOutError, match=f"Ranks 1, 3 did not reach .* at {line(1)}"):
-            dist.monitored_barrier(group, timedelta(seconds=2), wait_all_ranks=True)
-        group.abort()
-    if me == 2:
-        with pytest.raises(lockstep.Error, match="rank 0 did not release it"):
-            dist.monitored_barrier(group)
+    if me in (1, 3):
+        dist.barrier(gloo)
+    with pytest.raises(lockstep.TimedOutError, match=f"Ranks 1, 3 did not reach .* at {line(1)}"):
+        dist.monitored_barrier(group, timedelta(seconds=2), wait_all_ranks=True)
+    if me in (0, 2):
+        dist.barrier(gloo)
+    dist.monitored_barrier(group)
 
 
 def test_a_report_goes_back_to_where_ranks_first_differ():

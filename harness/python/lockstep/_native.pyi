@@ -669,8 +669,8 @@ class HostQueue:
 
 def exchange(arg0: Rank, arg1: str, arg2: Sequence[tuple[int, int]], arg3: Sequence[tuple[int, int]], arg4: int, /) -> None: ...
 
-def call_site(arg: tuple, /) -> object:
-    """Its code object and the offset of its instruction, or None."""
+def call_site(arg0: object, arg1: tuple[str, ...], /) -> object:
+    """Its code object and the offset of its instruction."""
 
 class Model:
     """A machine as the simulator knows it."""

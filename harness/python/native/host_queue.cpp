@@ -34,6 +34,7 @@ void HostQueue::keep_behind(const Entry& reservation, const Entry& entry) {
 
 bool HostQueue::wait(const Entry& entry, std::optional<std::chrono::milliseconds> limit) {
   std::unique_lock lock(mutex_);
+  if (limit && can_run()) has_work_.notify_one();
   if (limit) return has_finished_.wait_for(lock, *limit, [&] { return entry->is_done.load(); });
   while (!entry->is_done) can_run() ? run_first(lock) : has_finished_.wait(lock);
   if (can_run()) has_work_.notify_one();

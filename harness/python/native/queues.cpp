@@ -62,23 +62,22 @@ std::optional<std::chrono::milliseconds> limit_of(std::optional<double> seconds)
   return seconds ? std::optional(duration_of(*seconds)) : std::nullopt;
 }
 
-// The innermost frame whose file is in none of the folders, or else the outermost.
-nb::object call_site(const nb::typed<nb::tuple, nb::str, nb::ellipsis>& folders) {
-  nb::object site = nb::none();
-  nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
-  while (frame.is_valid()) {
+// The innermost frame from `start` outwards whose file has none of the prefixes, or else the outermost.
+nb::object call_site(nb::handle start, const nb::typed<nb::tuple, nb::str, nb::ellipsis>& prefixes) {
+  if (!PyFrame_Check(start.ptr())) throw nb::type_error("start is not a frame");
+  for (nb::object frame = nb::borrow(start);;) {
     auto* current = reinterpret_cast<PyFrameObject*>(frame.ptr());
     const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(current)));
     PyObject* file = reinterpret_cast<PyCodeObject*>(code.ptr())->co_filename;
-    bool is_library = false;
-    for (const nb::handle folder : folders)
-      is_library = is_library || PyUnicode_Tailmatch(file, folder.ptr(), 0, PY_SSIZE_T_MAX, -1) == 1;
     nb::object outer;
-    if (is_library) outer = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(current)));
-    if (!outer.is_valid()) site = nb::make_tuple(code, PyFrame_GetLasti(current));
+    for (const nb::handle prefix : prefixes) {
+      if (PyUnicode_Tailmatch(file, prefix.ptr(), 0, PY_SSIZE_T_MAX, -1) != 1) continue;
+      outer = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(current)));
+      break;
+    }
+    if (!outer.is_valid()) return nb::make_tuple(code, PyFrame_GetLasti(current));
     frame = std::move(outer);
   }
-  return site;
 }
 
 // The queue drops entries without the GIL, so they are not Python's own objects.
@@ -132,13 +131,29 @@ struct OwnQueue {
     queue.reset();
   }
 
-  bool wait(const OwnEntry& entry, std::optional<double> seconds) const {
-    bool is_done = entry.shared->is_done;
-    if (!is_done)
-      run_interruptibly([&] { is_done = queue->wait(entry.shared, limit_of(seconds)); },
-                        [&] { queue->abort(); });
+  // A busy thread that gets the GIL keeps it for a whole turn, which is far longer than most calls. So while
+  // there is one, a wait takes a turn of its own first.
+  bool wait(const OwnEntry& entry, std::optional<double> seconds) {
+    if (entry.shared->is_done) return true;
+    if (!seconds && waits_with_gil > 0) {
+      --waits_with_gil;
+      if (queue->wait(entry.shared, gil_turn)) return true;
+    }
+    bool is_done = false;
+    std::chrono::steady_clock::time_point ended;
+    run_interruptibly(
+        [&] {
+          is_done = queue->wait(entry.shared, limit_of(seconds));
+          ended = std::chrono::steady_clock::now();
+        },
+        [&] { queue->abort(); });
+    if (std::chrono::steady_clock::now() - ended > gil_turn / 2) waits_with_gil = waits_until_next_try;
     return is_done;
   }
+
+  static constexpr std::chrono::milliseconds gil_turn{5};  // CPython's default.
+  static constexpr int waits_until_next_try = 100;
+  int waits_with_gil = 0;
 };
 
 void bind_queue(nb::module_& module) {
@@ -186,7 +201,7 @@ void bind_queues(nb::module_& module) {
                             const Blocks& received, Address stream) {
     rank.run([&](Communicator& own) { exchange(own, parse_type(type), sent, received, stream); });
   });
-  module.def("call_site", call_site, "Its code object and the offset of its instruction, or None.");
+  module.def("call_site", call_site, "Its code object and the offset of its instruction.");
 }
 
 }  // namespace lockstep::python

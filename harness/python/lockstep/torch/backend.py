@@ -149,8 +149,8 @@ class Backend:
             self._host.run_python(wait_for_gpu, [], False)
         return self._run(None, [steps.BARRIER], [], opts)
 
-    def monitored_barrier(self, timeout: float | None, waits_for_all: bool) -> None:
-        limit = timeout or self.membership.timeout
+    def monitored_barrier(self, timeout: float, waits_for_all: bool) -> None:
+        limit = self.membership.timeout if timeout < 0 else timeout
         monitored_barrier(self._messages, self._me, self._ranks, limit, waits_for_all)
 
     def send(self, tensors: Tensors, peer: int, tag: int) -> Work:

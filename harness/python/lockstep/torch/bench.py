@@ -75,7 +75,7 @@ def main() -> None:
     dist.init_process_group("lockstep")
     if arguments.busy_thread:
         threading.Thread(target=keep_busy, daemon=True).start()
-    most_calls = 10 if arguments.busy_thread else 100
+    most_calls = 30 if arguments.busy_thread else 100
     compare(arguments.min_bytes, arguments.max_bytes, arguments.rounds, arguments.is_async, most_calls)
     dist.destroy_process_group()
 

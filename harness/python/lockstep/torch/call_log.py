@@ -41,9 +41,9 @@ Site = tuple[CodeType, int] | None  # With the offset of the instruction, whose 
 EXPLAINED_ERRORS = (MismatchError, TimedOutError)
 
 
-def call_site() -> Site:
-    """The innermost line of the stack that is neither PyTorch's nor Lockstep's."""
-    return _native.call_site(_LIBRARIES)  # type: ignore[return-value]
+def call_site(own_frames: int = 1) -> Site:
+    """The innermost line that is neither PyTorch's nor Lockstep's. Frames known to be ours cost less."""
+    return _native.call_site(sys._getframe(own_frames), _LIBRARIES)  # type: ignore[return-value]
 
 
 def text_of(site: Site) -> str:

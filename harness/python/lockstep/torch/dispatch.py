@@ -20,7 +20,7 @@ from torch._C._dynamo import eval_frame
 from ..errors import InvalidArgumentError
 from .backend import Backend
 from .operations import OPERATIONS, Operation
-from .work import Work, limit_of
+from .work import Work
 
 F = TypeVar("F", bound=Callable[..., Any])
 _LATER_KEYS = torch._C._dispatch_keyset_full_after(DispatchKey.BackendSelect)
@@ -60,9 +60,7 @@ class DispatchedGroup(dist.ProcessGroup):
 class _Call(threading.local):
     """What does not survive the way through the dispatcher."""
 
-    operator: dist.ReduceOp | None = (
-        None  # A premultiplied sum's factor can't be read from an operator's argument.
-    )
+    operator: dist.ReduceOp | None = None
     work: Work | None = None  # C++ passes on only its `wait` and `get_future`.
 
 
@@ -71,9 +69,15 @@ _call = _Call()
 
 def through_dispatcher(method: Callable[..., Any], arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
     """Calls a method of a DispatchedGroup."""
-    given = (getattr(it, "reduceOp", it) for it in (*arguments, *named.values()) if not torch.is_tensor(it))
-    outer = _call.operator
-    _call.operator, _call.work = next((it for it in given if type(it) is dist.ReduceOp), None), None
+    outer, operator = _call.operator, dist.ReduceOp(dist.ReduceOp.SUM)
+    for it in (*arguments, *named.values()):
+        if hasattr(type(it), "reduceOp"):
+            operator = it.reduceOp
+        elif type(it) is dist.ReduceOp:
+            operator = it
+        elif type(it) is dist.ReduceOp.RedOpType:
+            operator = dist.ReduceOp(it)
+    _call.operator, _call.work = operator, None
     try:
         work = method(*arguments, **named)
         return _call.work or work
@@ -97,13 +101,11 @@ class _Boxer(dist.ProcessGroup):
 
 
 def _operator_of(boxed: Any) -> dist.ReduceOp:
-    kind = dist.ReduceOp.RedOpType(boxed.op())
-    if kind != dist.ReduceOp.PREMUL_SUM:
+    """The dispatcher's argument shows no PREMUL_SUM's factor, and in older releases nothing at all."""
+    if hasattr(boxed, "op") and (kind := dist.ReduceOp.RedOpType(boxed.op())) != dist.ReduceOp.PREMUL_SUM:
         return dist.ReduceOp(kind)
     if _call.operator is None:
-        raise InvalidArgumentError(
-            "an operator of torch.ops.c10d hides a PREMUL_SUM's factor; use torch.distributed"
-        )
+        raise InvalidArgumentError("torch.ops.c10d hides this call's ReduceOp; use torch.distributed")
     return _call.operator
 
 
@@ -146,7 +148,7 @@ def _run(operation: Operation, boxer: _Boxer, backend: Backend, given: dict[str,
 
 
 def _run_monitored_barrier(backend: Backend, given: dict[str, Any]) -> None:
-    backend.monitored_barrier(limit_of(timedelta(milliseconds=given["timeout"])), given["wait_all_ranks"])
+    backend.monitored_barrier(given["timeout"] / 1000, given["wait_all_ranks"])
 
 
 @never_compiled

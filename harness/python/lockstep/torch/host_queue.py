@@ -44,7 +44,7 @@ class HostQueue:
         timeout: float | None,
         site: Site = None,
     ) -> Work:
-        site = site or call_site()
+        site = site or call_site(own_frames=4)
         entry = QueueEntry(timeout)
         for step in steps:
             if step.before or step.after:

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch._C import DispatchKey, DispatchKeySet, _dispatch_keys
 
 from ..errors import InvalidArgumentError
 
 Copy = tuple[Tensor, Tensor]  # To the first from the second, of one shape.
+_LAZY_SIGNS = (DispatchKeySet(DispatchKey.Conjugate) | DispatchKeySet(DispatchKey.Negative)).raw_repr()
 
 
 def _require_memory(tensor: Tensor) -> None:
@@ -46,7 +48,7 @@ def device_of(tensors: Sequence[Tensor]) -> torch.device | None:
 
 def has_lazy_sign(tensor: Tensor) -> bool:
     """Its memory holds the conjugates or the negatives of its values."""
-    return bool(tensor.is_conj() or tensor.is_neg())
+    return bool(_dispatch_keys(tensor).raw_repr() & _LAZY_SIGNS)  # is_conj would give up the GIL.
 
 
 def buffer_of(blocks: Sequence[Tensor], *, apart: bool = False) -> tuple[Tensor | None, list[Copy]]:
