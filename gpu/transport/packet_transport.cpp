@@ -52,7 +52,7 @@ class PacketTransport::PacketChannel final : public Channel {
       packet.region = region_around(put.bytes);
       attach(packet, net::lend(put.bytes, packet.region));
     }
-    const PendingPut pending = packet.body;
+    PendingPut pending = packet.body;
     write(process, std::move(packet));
     return pending;
   }

@@ -2,6 +2,7 @@
 
 import queue
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -212,6 +213,23 @@ def test_ctrl_c_ends_a_blocked_call(me, gloo, is_async):
         dist.barrier(group)
     dist.barrier(gloo)
     dist.destroy_process_group(group)
+
+
+FORKING_JOB = """
+import os, sys, torch, torch.distributed as dist
+dist.init_process_group("lockstep", store=dist.HashStore(), rank=0, world_size=1)
+if os.fork() == 0:
+    sys.exit(3)
+status = os.waitstatus_to_exitcode(os.wait()[1])
+print(status, dist.all_reduce(torch.ones(1), async_op=True).get_future().wait()[0].item())
+"""
+
+
+def test_a_forked_child_exits_and_leaves_the_group_alone(me):
+    if me == 3:
+        printed = subprocess.check_output([sys.executable, "-c", FORKING_JOB], text=True, timeout=150)
+        assert printed.split() == ["3", "1.0"]
+    dist.barrier()
 
 
 def test_messages_are_matched_by_source_and_tag(me):

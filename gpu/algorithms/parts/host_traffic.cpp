@@ -88,9 +88,8 @@ double host_traffic_us(const Request& request, const Planner& planner) {
     } else if (nodes.insert(layout.node_of(rank)).second) {
       std::vector<int> ranks = layout.ranks_of(layout.node_of(rank));
       const auto size = static_cast<double>(ranks.size());
-      std::ranges::rotate(
-          ranks,
-          ranks.begin() + (layout.node_of(rank) == layout.node_of(root) ? layout.index_in_node(root) : 0));
+      const int first = layout.node_of(rank) == layout.node_of(root) ? layout.index_in_node(root) : 0;
+      std::rotate(ranks.begin(), ranks.begin() + first, ranks.end());
       ranks.resize(std::min<std::size_t>(ranks.size(), most_samples));
       slowest_us =
           std::max(slowest_us, machine_us(request, planner, ranks, size / static_cast<double>(ranks.size())));

@@ -23,6 +23,8 @@ class FifoServer {
  private:
   // Nothing but a node of its own tells the host that a graph has been launched.
   struct Replay {
+    explicit Replay(FifoServer& of) : server(of) {}
+
     FifoServer& server;
     std::atomic<std::int64_t> ends = 0;
   };

@@ -127,9 +127,13 @@ struct OwnQueue {
   std::unique_ptr<HostQueue> queue;
 
   ~OwnQueue() {
+    if (is_inherited()) std::ignore = queue.release();
     const ReleasedGil released;
     queue.reset();
   }
+
+  // By a forked child, which has not the queue's thread, and must leave the parent's communicator alone.
+  bool is_inherited() const { return getpid() != creator; }
 
   // A busy thread that gets the GIL keeps it for a whole turn, which is far longer than most calls. So while
   // there is one, a wait takes a turn of its own first.
@@ -154,6 +158,7 @@ struct OwnQueue {
   static constexpr std::chrono::milliseconds gil_turn{5};  // CPython's default.
   static constexpr int waits_until_next_try = 100;
   int waits_with_gil = 0;
+  pid_t creator = getpid();
 };
 
 void bind_queue(nb::module_& module) {

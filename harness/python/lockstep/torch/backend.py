@@ -146,7 +146,7 @@ class Backend:
                     mark.synchronize()
                 cuda.check()
 
-            self._host.run_python(wait_for_gpu, [], False)
+            self._host.run_python(wait_for_gpu, [], opts.asyncOp)
         return self._run(None, [steps.BARRIER], [], opts)
 
     def monitored_barrier(self, timeout: float, waits_for_all: bool) -> None:

@@ -1,6 +1,7 @@
 """The process group that PyTorch and its users hold."""
 
 import atexit
+import os
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any, Self
@@ -43,6 +44,7 @@ class ProcessGroup(DispatchedGroup):
         membership = Membership(store, rank, size, seconds_of(timeout), options or _inherited_options())
         super().__init__(Backend(membership))
         self._dispatched = DispatchedGroup(self._backend)
+        self._process = os.getpid()
         atexit.register(self._leave)
 
     def set_timeout(self, timeout: timedelta) -> None:
@@ -76,6 +78,8 @@ class ProcessGroup(DispatchedGroup):
 
     def _leave(self) -> None:
         """At exit, nobody is left to wait for unfinished work."""
+        if os.getpid() != self._process:  # A forked child.
+            return
         if not self._backend.is_idle:
             self.abort()
         self.shutdown()
