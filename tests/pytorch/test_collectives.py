@@ -93,6 +93,23 @@ def test_all_gather_and_reduce_scatter_of_one_tensor(me, form, call):
     same(part, 4 * ramp(me, 2, 3))
 
 
+def test_a_block_may_overlap_the_whole_anywhere(me, call):
+    whole = torch.arange(4.0) + me
+    call(dist.reduce_scatter_tensor, whole[1:2], whole)
+    same(whole[1], torch.tensor(4.0 * me + 6))
+    call(dist.all_gather_into_tensor, whole, whole[1:2])
+    same(whole, 4 * torch.arange(4.0) + 6)
+
+
+def test_the_callers_modes_do_not_matter(me, call):
+    with torch.inference_mode():
+        tensor = torch.ones(2).to_sparse()
+        call(dist.all_reduce, tensor)
+    assert tensor.to_dense().tolist() == [4, 4]
+    with torch.device("meta"):
+        dist.monitored_barrier()
+
+
 def test_gather_and_scatter(me, form, call):
     blocks = [form(torch.zeros(3, dtype=torch.int32)) for _ in RANKS] if me == 1 else None
     call(dist.gather, form(ramp(me, 3, dtype=torch.int32)), blocks, 1)

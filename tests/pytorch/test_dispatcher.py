@@ -146,7 +146,7 @@ def test_a_functional_batch_of_messages(me, gloo, backend):
         [torch.zeros(1), torch.ones(1) * me],
     )
     outputs = functional.batch_p2p_ops(["irecv", "isend"], [me ^ 1] * 2, [3, 3], tensors, name)
-    received, *_ = map(functional.wait_tensor, [*outputs, tensors[1]])
+    received, _ = map(functional.wait_tensor, outputs)
     assert received.tolist() == [me ^ 1]
 
 

@@ -43,6 +43,18 @@ def test_a_mismatch_gives_every_ranks_call_and_line(me, group, is_async):
     ]
 
 
+def test_sparse_and_compiled_calls_name_the_users_line(me, group):
+    from torch.distributed._functional_collectives import all_reduce
+
+    compiled = torch.compile(lambda it: all_reduce(it, "sum", group) + 1, backend="aot_eager")
+    with pytest.raises(RuntimeError) as caught:
+        if me == 0:
+            dist.all_reduce(torch.ones(3).to_sparse(), group=group)
+        else:
+            compiled(torch.ones(3))
+    assert str(caught.value).count(f") at {__file__}:") == 2
+
+
 @pytest.mark.parametrize("way", ["options", "group", "c10d"])
 def test_a_time_out_gives_the_line_of_a_rank_that_is_elsewhere(me, gloo, group, way):
     options = dist.AllreduceOptions()

@@ -1,5 +1,7 @@
 """Asynchronous work, messages and subgroups."""
 
+import contextlib
+import gc
 import queue
 import signal
 import subprocess
@@ -110,6 +112,49 @@ def test_a_callback_may_wait_for_a_call_that_was_made_after_it_was_added(me, glo
         dist.all_reduce(torch.ones(1))
         waited = start_sum(tensor).then(lambda _: tensor.item())
     assert waited.wait() == 4
+
+
+def test_callbacks_may_go_to_another_group_and_back(me, gloo):
+    other, tensor = dist.new_group(), torch.ones(1)
+
+    def by_way_of_other(_):
+        time.sleep(0.1 * (me != 0))
+        there = dist.all_reduce(torch.ones(1), group=other, async_op=True).get_future()
+        return there.then(summing(tensor)).wait()
+
+    held_back(me, gloo, lambda: [start_sum(torch.ones(1))], lambda it: it.then(by_way_of_other)).wait()
+    assert tensor.item() == 4
+    dist.destroy_process_group(other)
+
+
+def test_a_callback_that_holds_up_the_group_is_named_at_the_time_out(me, gloo):
+    group, event = dist.new_group(), threading.Event()
+    if me == 0:
+        first = dist.barrier(group, async_op=True).get_future()
+        stuck = first.then(lambda _: event.wait())
+    dist.barrier(gloo)
+    if me == 0:
+        first.wait()
+        group.set_timeout(timedelta(seconds=0.1))
+        with pytest.raises(lockstep.TimedOutError, match="a future's callback has not returned"):
+            dist.barrier(group)
+        event.set()
+        stuck.wait()
+    else:
+        with contextlib.suppress(lockstep.AbortedError):
+            dist.barrier(group)
+    dist.barrier(gloo)
+    dist.destroy_process_group(group)
+
+
+def test_finished_calls_leave_nothing_behind():
+    def entries():
+        return sum(type(it) is lockstep._native.QueueEntry for it in gc.get_referents(*gc.get_objects()))
+
+    before = entries()
+    for turn in range(200):
+        dist.all_reduce(torch.ones(1), async_op=turn % 4 == 0)
+    assert entries() < before + 20
 
 
 def test_queued_calls_run_while_python_holds_the_gil(me, gloo):

@@ -36,7 +36,24 @@ bool HostQueue::wait(const Entry& entry, std::optional<std::chrono::milliseconds
   std::unique_lock lock(mutex_);
   if (limit && can_run()) has_work_.notify_one();
   if (limit) return has_finished_.wait_for(lock, *limit, [&] { return entry->is_done.load(); });
-  while (!entry->is_done) can_run() ? run_first(lock) : has_finished_.wait(lock);
+  while (!entry->is_done) {
+    if (can_run()) {
+      run_first(lock);
+      continue;
+    }
+    const Entry first = entries_.empty() ? nullptr : entries_.front();
+    const std::uint64_t started = started_;
+    const std::chrono::milliseconds timeout = timeout_;
+    if (has_finished_.wait_for(lock, timeout) == std::cv_status::no_timeout || started != started_) continue;
+    if (entries_.empty() || entries_.front() != first || !first->is_reservation || first == entry) continue;
+    lock.unlock();
+    abort();
+    fail(
+        ErrorCode::timeout,
+        "a future's callback has not returned within {} ms, and the group's later calls wait for it; it must "
+        "not wait for a thread that is making one",
+        timeout.count());
+  }
   if (can_run()) has_work_.notify_one();
   return true;
 }
@@ -72,6 +89,11 @@ void HostQueue::abort() {
   const std::shared_ptr<Communicator> communicator = communicator_;
   lock.unlock();
   if (communicator) communicator->abort();
+  lock.lock();
+  entries_.remove_if(
+      [](const Entry& it) { return it->is_reservation; });  // What is behind them fails at once.
+  has_work_.notify_one();
+  has_finished_.notify_all();
 }
 
 bool HostQueue::is_idle() {

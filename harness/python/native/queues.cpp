@@ -118,6 +118,7 @@ void bind_entry(nb::module_& module) {
            })
       .def_prop_ro("number", [](const OwnEntry& it) { return it.shared->number.load(); })
       .def_prop_ro("is_done", [](const OwnEntry& it) { return it.shared->is_done.load(); })
+      .def_prop_ro("has_failed", [](const OwnEntry& it) { return it.shared->is_done && it.shared->failure; })
       .def("check", [](const OwnEntry& it) {
         if (it.shared->is_done && it.shared->failure) std::rethrow_exception(it.shared->failure);
       });
@@ -191,6 +192,8 @@ void bind_queue(nb::module_& module) {
           "set_timeout",
           [](const OwnQueue& it, double seconds) { it.queue->set_timeout(duration_of(seconds)); },
           WithoutGil())
+      .def(
+          "abort", [](const OwnQueue& it) { it.queue->abort(); }, WithoutGil())
       .def_prop_ro("is_idle", [](const OwnQueue& it) { return it.queue->is_idle(); })
       .def("close", [](const OwnQueue& it) {
         run_interruptibly([&] { it.queue->close(); }, [&] { it.queue->abort(); });

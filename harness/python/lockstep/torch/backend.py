@@ -94,7 +94,7 @@ class Backend:
 
     def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Work:
         device = device_of([*outputs, *inputs])
-        each = [steps.all_gather_single(*pair, self._ranks) for pair in _pairs(outputs, inputs)]
+        each = [steps.all_gather_single(*pair, self._me, self._ranks) for pair in _pairs(outputs, inputs)]
         return self._run(device, each, outputs, opts)
 
     def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Any) -> Work:
@@ -109,7 +109,8 @@ class Backend:
     def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, opts: Any) -> Work:
         device = device_of([*outputs, *inputs])
         each = [
-            steps.reduce_scatter_single(*it, opts.reduceOp, self._ranks) for it in _pairs(outputs, inputs)
+            steps.reduce_scatter_single(*it, opts.reduceOp, self._me, self._ranks)
+            for it in _pairs(outputs, inputs)
         ]
         return self._run(device, each, outputs, opts)
 
@@ -173,7 +174,7 @@ class Backend:
         return self._host.native.is_idle
 
     def abort(self) -> None:
-        self._host.rank.abort()
+        self._host.native.abort()
         if self._cuda:
             self._cuda.rank.abort()
         if self._channels:

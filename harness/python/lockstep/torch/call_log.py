@@ -8,8 +8,10 @@ import collections
 import contextlib
 import itertools
 import json
+import math
 import os
 import sys
+import tempfile
 import threading
 import time
 import warnings
@@ -27,13 +29,14 @@ from .. import _native
 from ..errors import Error, MismatchError, TimedOutError
 from .rendezvous import polls, read
 
-# The last three have decorators that PyTorch uses.
+# PyTorch and Lockstep, the decorators that PyTorch uses, and the code that torch.compile writes.
 _LIBRARIES = (
     *(os.path.dirname(file) + os.sep for file in (torch.__file__, os.path.dirname(__file__))),
     *(str(module.__file__) for module in (contextlib, typing_extensions, warnings)),
+    "<eval_with_key>",
+    os.environ.get("TORCHINDUCTOR_CACHE_DIR") or os.path.join(tempfile.gettempdir(), "torchinductor_"),
 )
-_KEPT_CALLS = 4096  # Those that are queued behind a failed one count too.
-_POSTED_CALLS = 64
+_KEPT_CALLS = 64
 _WATCH_SECONDS = 0.25
 _ANSWER_SECONDS = 2
 
@@ -70,7 +73,8 @@ class LoggedCall(Protocol):
     def number(self) -> int:
         """In the communicator's order, from 1. It is 0 until the call has started."""
 
-    def check(self) -> None: ...
+    @property
+    def has_failed(self) -> bool: ...
 
 
 @dataclass
@@ -123,13 +127,23 @@ def report_of(statuses: Sequence[RankStatus | None]) -> str:
 
 class CallLog:
     def __init__(self, rank: _native.Rank, store: dist.Store) -> None:
-        self.calls: collections.deque[tuple[LoggedCall, str, Site]] = collections.deque(maxlen=_KEPT_CALLS)
+        # Those that have ended are plain values, since native objects that last would fragment the heap.
+        self._open: dict[LoggedCall, tuple[str, Site]] = {}
+        self._ended: collections.deque[tuple[int, str, Site]] = collections.deque(maxlen=_KEPT_CALLS)
         self._rank, self._store = rank, store
         self._me, self._size = rank.rank, rank.size
         self._posting, self._reporting = threading.Lock(), threading.Lock()
         self._has_posted = False
         self._report = ""
         _Watcher.add(self)
+
+    def begin(self, call: LoggedCall, text: str, site: Site) -> None:
+        self._open[call] = text, site
+
+    def end(self, call: LoggedCall) -> None:
+        """Of one that has succeeded."""
+        if (logged := self._open.pop(call, None)) is not None:
+            self._ended.append((call.number, *logged))
 
     def explained(self, error: Error) -> Error:
         with self._reporting:
@@ -144,16 +158,11 @@ class CallLog:
                 self._post()
 
     def _status(self) -> RankStatus:
-        started = sorted((it for it in self.calls.copy() if it[0].number), key=lambda it: it[0].number)
-        has_failed = False
-        for index, (call, _, _) in enumerate(started):
-            try:
-                call.check()
-            except Error:
-                started, has_failed = started[: index + 1], True
-                break
-        calls = [(call.number, what, text_of(site)) for call, what, site in started[-_POSTED_CALLS:]]
-        return RankStatus(calls, has_failed, _main_threads_line())
+        started = [(call.number, *logged) for call, logged in self._open.copy().items() if call.number]
+        first_failed = min((call.number for call in self._open.copy() if call.has_failed), default=math.inf)
+        by_number = {it[0]: it for it in (*started, *self._ended.copy()) if it[0] <= first_failed}
+        calls = [(number, what, text_of(site)) for _, (number, what, site) in sorted(by_number.items())]
+        return RankStatus(calls[-_KEPT_CALLS:], first_failed < math.inf, _main_threads_line())
 
     def _post(self) -> None:
         with self._posting:

@@ -7,21 +7,28 @@ the queue, and its collectives go there.
 
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import TypeVar
 
 from .. import _native
 from .._native import QueueEntry
 
 T = TypeVar("T")
+Reservations = Mapping["Callbacks", QueueEntry]
 
 
 class _ThisThread(threading.local):
     serves: "Callbacks | None" = None
-    reservation: "tuple[Callbacks, QueueEntry] | None" = None
+    reservations: Reservations = MappingProxyType({})
 
 
 _this_thread = _ThisThread()
+
+
+def held_reservations() -> Reservations:
+    """A callback that another has added works in that one's places too, since that one may wait for it."""
+    return _this_thread.reservations
 
 
 class Callbacks:
@@ -45,12 +52,12 @@ class Callbacks:
             self._queue.keep_behind(reservation, behind)
         return reservation
 
-    def run_in(self, reservation: QueueEntry, job: Callable[[], T]) -> T:
-        _this_thread.reservation = self, reservation
+    def run_in(self, reservation: QueueEntry, inherited: Reservations, job: Callable[[], T]) -> T:
+        _this_thread.reservations = {**inherited, self: reservation}
         try:
             return job()
         finally:
-            _this_thread.reservation = None
+            _this_thread.reservations = {}
             self._queue.release(reservation)
 
     def own_reservation(self) -> QueueEntry | None:
@@ -58,8 +65,7 @@ class Callbacks:
         if (served := _this_thread.serves) is not None:
             _this_thread.serves = None
             served._start_thread()
-        held = _this_thread.reservation
-        return held[1] if held and held[0] is self else None
+        return _this_thread.reservations.get(self)
 
     def make_way_for(self, entry: QueueEntry) -> None:
         """Before a wait."""

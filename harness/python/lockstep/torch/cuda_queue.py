@@ -17,12 +17,10 @@ from .tensors import copy_all
 from .work import StreamWork, Work
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True)
 class _Launched:
     number: int
-
-    def check(self) -> None:
-        """A kernel's failure comes later, and names no call."""
+    has_failed = False  # A kernel's failure comes later, and names no call.
 
 
 class CudaQueue:
@@ -71,7 +69,8 @@ class CudaQueue:
                 for tensor in tensors:
                     tensor.record_stream(stream)  # Or the allocator could hand it out again too soon.
             self._launched += 1
-            self._log.calls.append((_Launched(self._launched), text, site))
+            self._log.begin(call := _Launched(self._launched), text, site)
+            self._log.end(call)
             self.rank.set_timeout(timeout or self.timeout)
             with torch.cuda.stream(stream):
                 launch(stream.cuda_stream)

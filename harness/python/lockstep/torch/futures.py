@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from torch.futures import Future
 
 from .._native import QueueEntry
-from .callbacks import Callbacks
+from .callbacks import Callbacks, held_reservations
 
 
 class _FutureError(RuntimeError):
@@ -50,13 +50,13 @@ class QueuedFuture(Future[Any]):  # type: ignore[misc, unused-ignore]
     def then(self, callback: Callable[[Future[Any]], Any]) -> Future[Any]:
         if self.done():
             return super().then(callback)
-        reservation = self._callbacks.reserve(behind=self._entry)
+        reservation, inherited = self._callbacks.reserve(behind=self._entry), held_reservations()
         after = QueuedFuture(self._callbacks, reservation)
 
         def run() -> None:
             with contextlib.suppress(RuntimeError):
                 Future.wait(self)
-            after.finish_with(lambda: self._callbacks.run_in(reservation, lambda: callback(self)))
+            after.finish_with(lambda: self._callbacks.run_in(reservation, inherited, lambda: callback(self)))
 
         with self._guard:
             if self._waiting is None:

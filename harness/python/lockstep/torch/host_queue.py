@@ -1,6 +1,7 @@
 """Runs the calls on CPU tensors in the order in which they were made. The queue itself is native code."""
 
 import dataclasses
+import threading
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 
@@ -17,6 +18,13 @@ from .futures import QueuedFuture
 from .steps import Exchange, Step, text_of_all
 from .tensors import Copy, copy_all, has_lazy_sign
 from .work import Work, limit_of
+
+
+class _PythonJob(threading.local):
+    site: Site = None  # Of the call that this thread is doing.
+
+
+_python_job = _PythonJob()
 
 
 def _add_copies(entry: QueueEntry, copies: Sequence[Copy]) -> None:
@@ -42,23 +50,20 @@ class HostQueue:
         results: list[Tensor],
         is_async: bool,
         timeout: float | None,
-        site: Site = None,
     ) -> Work:
-        site = site or call_site(own_frames=4)
+        site = _python_job.site or call_site(own_frames=4)
         entry = QueueEntry(timeout)
         for step in steps:
             if step.before or step.after:
                 if any(has_lazy_sign(it) for copy in (*step.before, *step.after) for it in copy):
-                    return self.run_python(
-                        lambda: self._copy_in_python(steps, timeout, site), results, is_async
-                    )
+                    return self.run_python(lambda: self._copy_in_python(steps, timeout), results, is_async)
                 _add_copies(entry, step.before)
             if isinstance(call := step.call, Exchange):
                 entry.exchange(call.type, call.sent, call.received)
             else:
                 entry.submit(call, *step.addresses())
             _add_copies(entry, step.after)
-        self.log.calls.append((entry, text_of_all(steps), site))
+        self.log.begin(entry, text_of_all(steps), site)
         self._keep(entry, steps)
         self.native.add(entry, self.callbacks.own_reservation(), not is_async)
         return self._work(QueuedWork(results, self, entry, site), is_async)
@@ -66,16 +71,19 @@ class HostQueue:
     def run_python(self, job: Callable[[], None], results: list[Tensor], is_async: bool) -> Work:
         """For what native code can't do. The job starts after all earlier calls, and may make its own."""
         turn, reservation = QueueEntry(), self.callbacks.reserve()
-        work = QueuedWork(results, self, reservation, call_site())
+        site = call_site()
+        work = QueuedWork(results, self, reservation, site)
 
         def run() -> None:
+            _python_job.site = site
             try:
                 job()
             except Exception as error:
                 work.failure = error
+            _python_job.site = None
 
         self.native.add(turn, reservation, False)
-        self.callbacks.after(turn, lambda: self.callbacks.run_in(reservation, run))
+        self.callbacks.after(turn, lambda: self.callbacks.run_in(reservation, {}, run))
         return self._work(work, is_async)
 
     def wait(self, entry: QueueEntry, timeout: float | None) -> bool:
@@ -83,7 +91,7 @@ class HostQueue:
             self.callbacks.make_way_for(entry)
             if not self.native.wait(entry, timeout):
                 return False
-        self._under_way.pop(entry, None)
+        self._forget(entry)
         try:
             entry.check()
         except EXPLAINED_ERRORS as error:
@@ -106,14 +114,19 @@ class HostQueue:
         if len(self._under_way) >= self._sweep_at:
             for earlier in list(self._under_way):
                 if earlier.is_done:
-                    self._under_way.pop(earlier, None)
+                    self._forget(earlier)
             self._sweep_at = 2 * len(self._under_way) + 1
         self._under_way[entry] = steps
 
-    def _copy_in_python(self, steps: Sequence[Step], timeout: float | None, site: Site) -> None:
+    def _forget(self, entry: QueueEntry) -> None:
+        self._under_way.pop(entry, None)
+        if not entry.has_failed:
+            self.log.end(entry)
+
+    def _copy_in_python(self, steps: Sequence[Step], timeout: float | None) -> None:
         for step in steps:
             copy_all(step.before)
-            self.run([dataclasses.replace(step, before=(), after=())], [], False, timeout, site)
+            self.run([dataclasses.replace(step, before=(), after=())], [], False, timeout)
             copy_all(step.after)
 
 

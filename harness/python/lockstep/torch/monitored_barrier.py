@@ -13,7 +13,7 @@ _ARRIVED, _ABSENT = 2**40, 2**40 + 1  # PyTorch's tags have 32 bits.
 
 def _lead(messages: Messages, absent: torch.Tensor, timeout: float, waits_for_all: bool) -> None:
     deadline, peers = time.monotonic() + timeout, range(1, len(absent))
-    arrivals = [messages.post(torch.empty(0), peer, _ARRIVED, sends=False) for peer in peers]
+    arrivals = [messages.post(absent[:0], peer, _ARRIVED, sends=False) for peer in peers]
     came = []
     for peer, arrival in zip(peers, arrivals, strict=True):
         try:
@@ -28,12 +28,12 @@ def _lead(messages: Messages, absent: torch.Tensor, timeout: float, waits_for_al
 
 
 def monitored_barrier(messages: Messages, rank: int, size: int, timeout: float, waits_for_all: bool) -> None:
-    absent = torch.zeros(size, dtype=torch.bool)
+    absent = torch.zeros(size, dtype=torch.bool, device="cpu")
     if rank == 0:
         _lead(messages, absent, timeout, waits_for_all)
     else:
         answer = messages.post(absent, 0, _ABSENT, sends=False)
-        messages.post(torch.empty(0), 0, _ARRIVED, sends=True)
+        messages.post(absent[:0], 0, _ARRIVED, sends=True)
         answer.wait()
     if ranks := absent.nonzero().flatten().tolist():
         raise TimedOutError(

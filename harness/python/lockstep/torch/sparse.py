@@ -26,5 +26,5 @@ def all_reduce(tensor: Tensor, ranks: int, all_gather: Callable[[list[Tensor], T
             )
     counts = [it[0] for it in headers]
     indices, values = gathered(own.indices().t(), counts).t(), gathered(own.values(), counts)
-    with torch.no_grad():
+    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
         tensor.copy_(torch.sparse_coo_tensor(indices, values, own.shape, check_invariants=False).coalesce())

@@ -147,9 +147,22 @@ def _in_place(
     return Step(*call, data, data, scalar, copies, turned(copies) if copies and changes else ())
 
 
-def _between(call: tuple[Call, str], inputs: Tensors, outputs: Tensors, scalar: Tensor | None = None) -> Step:
+def _clashes(block: Tensor, whole: Tensor, me: int) -> bool:
+    """Whether they overlap, other than as in place."""
+    offset: int = block.data_ptr() - whole.data_ptr()
+    return bool(-block.nbytes < offset < whole.nbytes and offset != me * block.nbytes)
+
+
+def _between(
+    call: tuple[Call, str],
+    inputs: Tensors,
+    outputs: Tensors,
+    scalar: Tensor | None = None,
+    *,
+    apart: bool = False,
+) -> Step:
     """Each list is the blocks of one buffer."""
-    (input, before), (output, after) = buffer_of(inputs), buffer_of(outputs)
+    (input, before), (output, after) = buffer_of(inputs, apart=apart), buffer_of(outputs)
     return Step(*call, input, output, scalar, before, turned(after))
 
 
@@ -175,9 +188,10 @@ def all_gather(outputs: Tensors, input: Tensor, me: int, ranks: int) -> Step:
     return _between(_call("all_gather", input.dtype, None, _block_sizes(outputs)), [input], outputs)
 
 
-def all_gather_single(output: Tensor, input: Tensor, ranks: int) -> Step:
+def all_gather_single(output: Tensor, input: Tensor, me: int, ranks: int) -> Step:
     _require("the output", [output], input, size=ranks * input.numel())
-    return _between(_call("all_gather", input.dtype, None, input.numel()), [input], [output])
+    call = _call("all_gather", input.dtype, None, input.numel())
+    return _between(call, [input], [output], apart=_clashes(input, output, me))
 
 
 def reduce_scatter(output: Tensor, inputs: Tensors, op: ReduceOp, me: int, ranks: int) -> Step:
@@ -189,10 +203,11 @@ def reduce_scatter(output: Tensor, inputs: Tensors, op: ReduceOp, me: int, ranks
     )
 
 
-def reduce_scatter_single(output: Tensor, input: Tensor, op: ReduceOp, ranks: int) -> Step:
+def reduce_scatter_single(output: Tensor, input: Tensor, op: ReduceOp, me: int, ranks: int) -> Step:
     _require("the input", [input], output, size=ranks * output.numel())
     name, scalar = _operator(op, output)
-    return _between(_call("reduce_scatter", output.dtype, name, output.numel()), [input], [output], scalar)
+    call = _call("reduce_scatter", output.dtype, name, output.numel())
+    return _between(call, [input], [output], scalar, apart=_clashes(output, input, me))
 
 
 def gather(outputs: Tensors, input: Tensor, root: int, me: int, ranks: int) -> Step:
