@@ -65,7 +65,7 @@ std::optional<MemoryKey> give_to_network(const CommContext& comm, RegisteredRegi
 
 void address_in_network(const CommContext& comm, RegisteredRegion& region,
                         std::span<const std::optional<MemoryKey>> keys) {
-  if (const auto unfit = std::ranges::find(keys, std::optional<MemoryKey>()); unfit != keys.end())
+  if (const auto unfit = std::ranges::find_if(keys, std::logical_not()); unfit != keys.end())
     return log_at(
         LogLevel::info,
         "the network can't take rank {}'s registered memory {}, so calls treat it as ordinary memory",
