@@ -32,6 +32,10 @@ def _only(items: Sequence[Any]) -> Any:
     return items[0]
 
 
+def _is_async(opts: Any) -> bool:
+    return getattr(opts, "asyncOp", True)  # Older releases always wait afterwards.
+
+
 def _pairs(outputs: Sequence[Any], inputs: Tensors) -> list[tuple[Any, Tensor]]:
     if len(outputs) != len(inputs):
         raise InvalidArgumentError(f"the call has {len(outputs)} outputs for {len(inputs)} inputs")
@@ -147,7 +151,7 @@ class Backend:
                     mark.synchronize()
                 cuda.check()
 
-            self._host.run_python(wait_for_gpu, [], opts.asyncOp)
+            self._host.run_python(wait_for_gpu, [], _is_async(opts))
         return self._run(None, [steps.BARRIER], [], opts)
 
     def monitored_barrier(self, timeout: float, waits_for_all: bool) -> None:
@@ -196,7 +200,7 @@ class Backend:
             sparse.all_reduce(tensor, self._ranks, lambda blocks, own: self.allgather([blocks], [own], each))
 
         if tensor.is_cpu:
-            return self._host.run_python(reduce, [tensor], opts.asyncOp)
+            return self._host.run_python(reduce, [tensor], _is_async(opts))
         reduce()
         return Work([tensor])
 
@@ -228,10 +232,10 @@ class Backend:
             queue = self._cuda
         self.calls += 1
         if not each or not _profiler_enabled():
-            return queue.run(each, list(results), opts.asyncOp, limit_of(opts.timeout))
+            return queue.run(each, list(results), _is_async(opts), limit_of(opts.timeout))
         inputs = [it.input for it in each if it.input is not None]
         with self._profiled(each[0].text.partition("(")[0], inputs, results):
-            return queue.run(each, list(results), opts.asyncOp, limit_of(opts.timeout))
+            return queue.run(each, list(results), _is_async(opts), limit_of(opts.timeout))
 
     def _profiled(self, name: str, inputs: Tensors, outputs: Tensors) -> Any:
         """With the keys that NCCL's events have."""

@@ -113,7 +113,8 @@ def _options_of(operation: Operation, given: dict[str, Any]) -> list[Any]:
     if operation.options is None:
         return []
     options = operation.options()
-    options.asyncOp = given.get("async_op", True)
+    if hasattr(options, "asyncOp"):
+        options.asyncOp = given.get("async_op", given.get("asyncOp", True))
     options.timeout = timedelta(milliseconds=given.get("timeout", -1))
     if "reduce_op" in given:
         options.reduceOp = _operator_of(given["reduce_op"])
