@@ -10,8 +10,8 @@ code=(--include='*.cpp' --include='*.h' --include='*.cu' --include='*.py')
 names_in_source() {
   # sim/calibration is left out, since it looks for NCCL's variables in logs.
   local folders=(reference gpu sim harness fuzz --exclude-dir=calibration)
-  grep -rhoP "${code[@]}" "\"\K(LOCKSTEP|NCCL)_$name(?=\")" "${folders[@]}"
-  grep -rhoP "${code[@]}" "\b(getenv|setenv|set|setting|has|text|number|required_number|parsed)\(\"\K$name(?=\")" "${folders[@]}"
+  grep -rhoP "${code[@]}" "\"\K(LOCKSTEP|NCCL|GLOO)_$name(?=\")" "${folders[@]}"
+  grep -rhoP "${code[@]}" "\b(environ\.get|getenv|setenv|set|setting|has|text|number|required_number|parsed)\(\"\K$name(?=\")" "${folders[@]}"
   grep -hoP "\"\K$name(?=\")" gpu/bootstrap/launcher.cpp
   grep -rhoP "${code[@]}" "getenv\(\"\KLOCKSTEP_$name" tests
   grep -rhoP "\\$\{\K(LOCKSTEP_$name|RESULTS)(?=:[-+])" run .ci tests fuzz/parsers/run
