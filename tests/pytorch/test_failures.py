@@ -29,6 +29,9 @@ def group(gloo):
 
 @pytest.mark.parametrize("is_async", [False, True])
 def test_a_mismatch_gives_every_ranks_call_and_line(me, group, is_async):
+    if me == 1:  # A call that is refused does not count.
+        with pytest.raises(lockstep.InvalidArgumentError):
+            dist.all_reduce(torch.ones(1), dist.ReduceOp.BXOR, group)
     summing, gathering = line(3), line(5)
     with pytest.raises(lockstep.MismatchError) as caught:
         if me != 2:

@@ -122,13 +122,21 @@ void HostQueue::run_first(std::unique_lock<std::mutex>& lock) {
   if (!entry->steps.empty()) entry->number = ++started_;
   put_in_force(entry->timeout.value_or(timeout_));
   lock.unlock();
+  bool was_refused = false;
   try {
     for (const auto& step : entry->steps) step(*communicator_);
+  } catch (const Error& error) {
+    was_refused = error.code() == ErrorCode::invalid_argument;
+    entry->failure = std::current_exception();
   } catch (const std::exception&) {
     entry->failure = std::current_exception();
   }
   entry->steps.clear();
   lock.lock();
+  if (was_refused) {
+    entry->number = 0;
+    --started_;
+  }
   put_in_force(timeout_);
   is_running_ = false;
   entries_.pop_front();

@@ -19,7 +19,7 @@ struct QueueEntry {
   std::optional<std::chrono::milliseconds> timeout;
   bool is_reservation = false;
 
-  std::atomic<std::uint64_t> number = 0;  // From 1, once it has started. An entry with no steps gets none.
+  std::atomic<std::uint64_t> number = 0;  // From 1, once started. None if it is refused, or has no steps.
   std::atomic<bool> is_done = false;
   std::exception_ptr failure;
   std::optional<std::uint64_t> notice;

@@ -141,8 +141,10 @@ class CallLog:
         self._open[call] = text, site
 
     def end(self, call: LoggedCall) -> None:
-        """Of one that has succeeded."""
-        if (logged := self._open.pop(call, None)) is not None:
+        """One that has ended the communicator stays open."""
+        if call.has_failed and call.number:
+            return
+        if (logged := self._open.pop(call, None)) is not None and call.number:
             self._ended.append((call.number, *logged))
 
     def explained(self, error: Error) -> Error:
@@ -159,7 +161,9 @@ class CallLog:
 
     def _status(self) -> RankStatus:
         started = [(call.number, *logged) for call, logged in self._open.copy().items() if call.number]
-        first_failed = min((call.number for call in self._open.copy() if call.has_failed), default=math.inf)
+        first_failed = min(
+            (it.number for it in self._open.copy() if it.has_failed and it.number), default=math.inf
+        )
         by_number = {it[0]: it for it in (*started, *self._ended.copy()) if it[0] <= first_failed}
         calls = [(number, what, text_of(site)) for _, (number, what, site) in sorted(by_number.items())]
         return RankStatus(calls[-_KEPT_CALLS:], first_failed < math.inf, _main_threads_line())

@@ -120,8 +120,7 @@ class HostQueue:
 
     def _forget(self, entry: QueueEntry) -> None:
         self._under_way.pop(entry, None)
-        if not entry.has_failed:
-            self.log.end(entry)
+        self.log.end(entry)
 
     def _copy_in_python(self, steps: Sequence[Step], timeout: float | None) -> None:
         for step in steps:
