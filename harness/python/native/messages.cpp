@@ -19,8 +19,7 @@ struct PendingMessage {
 
 Envelope wait_until_ended(const PendingMessage& pending, std::optional<double> timeout) {
   const std::shared_ptr<Transfer> transfer = pending.transfer;
-  const std::optional<std::chrono::milliseconds> limit =
-      timeout ? std::optional(duration_of(*timeout)) : std::nullopt;
+  const std::optional<std::chrono::milliseconds> limit = limit_of(timeout);
   run_interruptibly(
       [&] {
         if (!limit) {

@@ -58,10 +58,6 @@ void exchange(Communicator& own, Type type, const Blocks& sent, const Blocks& re
   });
 }
 
-std::optional<std::chrono::milliseconds> limit_of(std::optional<double> seconds) {
-  return seconds ? std::optional(duration_of(*seconds)) : std::nullopt;
-}
-
 // The innermost frame from `start` outwards whose file has none of the prefixes, or else the outermost.
 nb::object call_site(nb::handle start, const nb::typed<nb::tuple, nb::str, nb::ellipsis>& prefixes) {
   if (!PyFrame_Check(start.ptr())) throw nb::type_error("start is not a frame");

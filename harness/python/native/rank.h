@@ -15,6 +15,10 @@ inline std::chrono::milliseconds duration_of(double seconds) {
   return std::chrono::round<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
 }
 
+inline std::optional<std::chrono::milliseconds> limit_of(std::optional<double> seconds) {
+  return seconds ? std::optional(duration_of(*seconds)) : std::nullopt;
+}
+
 // For what may be the last to hold a communicator's threads, whose end it then waits for.
 template <class T>
 std::shared_ptr<T> share_without_gil(T value) {
