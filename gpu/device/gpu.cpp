@@ -45,7 +45,18 @@ struct Gpu::Module {
   net::Mutex loading;
 };
 
-Gpu::Gpu(const driver::Table& table, int index) : api(table), index_(index) {
+static std::shared_ptr<std::mutex> launch_mutex_of(const driver::Table& table, int index) {
+  struct Directory {
+    net::Mutex mutex;
+    std::map<std::pair<const driver::Table*, int>, std::shared_ptr<std::mutex>> by_gpu;
+  };
+  auto& directory = net::process_local<Directory>();
+  const std::lock_guard lock(directory.mutex);
+  return directory.by_gpu.try_emplace({&table, index}, std::make_shared<std::mutex>()).first->second;
+}
+
+Gpu::Gpu(const driver::Table& table, int index)
+    : api(table), launch_mutex(launch_mutex_of(table, index)), index_(index) {
   check(api.device_get(&device_, index), "opening it");
   multiprocessors_ = attribute(driver::attribute_multiprocessors);
   has_sync_domains_ = attribute(driver::attribute_capability_major) >= 9;

@@ -208,7 +208,7 @@ class GpuEngine final : public Engine {
   std::vector<std::unique_lock<std::mutex>> lock_gpus() const {
     std::vector<std::unique_lock<std::mutex>> locks;
     if (gpus_.size() == 1) return locks;
-    for (const auto& [index, gpu] : gpus_) locks.push_back(net::lock(gpu->launch_mutex));
+    for (const auto& [index, gpu] : gpus_) locks.push_back(net::lock(*gpu->launch_mutex));
     return locks;
   }
 

@@ -103,7 +103,9 @@ class Gpu {
   std::uint64_t capture_id(StreamHandle stream) const;  // 0 outside a capture.
 
   const driver::Table& api;
-  std::mutex launch_mutex;  // Held while a call is put on several GPUs, so such calls have one order on all.
+  // Held while a call is put on several GPUs, so that such calls have one order on all. Every Device of a
+  // process that names this GPU has the same one.
+  const std::shared_ptr<std::mutex> launch_mutex;
 
  private:
   [[noreturn]] void throw_failure(int result, const char* action) const;

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "lockstep/gpu.h"
 #include "support/backends.h"
 #include "support/errors.h"
 #include "support/ranks.h"
@@ -119,6 +120,13 @@ TEST_P(Faults, FreshCommunicatorsConnectCrosswise) {
     EXPECT_THAT(error_of([&] { send(r); }, ErrorCode::timeout),
                 HasSubstr("waits for rank " + std::to_string(1 - r)));
   });
+}
+
+// Otherwise two communicators' kernels can come in opposite orders on two GPUs.
+TEST_P(Faults, DevicesOfOneGpuShareTheLockThatOrdersLaunches) {
+  if (backend() == Backend::host) GTEST_SKIP() << "the host has no launches";
+  const Device one(0, backend()), other(0, backend());
+  EXPECT_EQ(one.gpu()->launch_mutex, other.gpu()->launch_mutex);
 }
 
 TEST_P(Faults, ManyCallsLeakNothing) {
