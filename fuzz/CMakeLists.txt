@@ -12,7 +12,7 @@ if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")  # The preset `parsers`.
   foreach(layer IN ITEMS comm device emulator emulator_core engine executor net progress symmetric trace)
     target_compile_options(lockstep_${layer} PRIVATE -O0 -fno-sanitize=all)  # No reader reaches it.
   endforeach()
-  foreach(layer IN ITEMS algorithms fuzz harness readers timing)
+  foreach(layer IN ITEMS algorithms fuzz harness readers timing workload)
     target_compile_options(lockstep_${layer} PRIVATE -O0)  # Minutes to optimise, and little of it reads files.
   endforeach()
 else()

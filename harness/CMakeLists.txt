@@ -5,14 +5,14 @@ if(NOT THRUST_HOST_INCLUDE)
 endif()
 
 lockstep_layer(. WITH cases backends run jobs reports bench
-  USES lockstep::emulator lockstep::reference lockstep_timing Threads::Threads ${CMAKE_DL_LIBS})
+  USES lockstep::emulator lockstep::reference lockstep_timing lockstep_workload Threads::Threads ${CMAKE_DL_LIBS})
 lockstep_internals(lockstep_harness emulator_core nccl_binding)
 # Only this differs with the CUDA Toolkit, so builds with and without it share the rest in a compiler cache.
 set_source_files_properties(backends/nccl_session.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # What a program links to get the harness. Static, so that each takes only what it uses.
 add_library(lockstep_harness_library STATIC)
-target_link_libraries(lockstep_harness_library PUBLIC lockstep_harness lockstep_timing)
+target_link_libraries(lockstep_harness_library PUBLIC lockstep_harness lockstep_timing lockstep_workload)
 add_dependencies(lockstep_harness_library lockstep_nccl)  # Jobs load it.
 
 if(LOCKSTEP_CUDA_VERSION)

@@ -1,5 +1,7 @@
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
-lockstep_layer(timing WITH calibration USES lockstep_internal PRIVATE Eigen3::Eigen)
+find_package(ZLIB REQUIRED GLOBAL)
+lockstep_layer(timing WITH calibration calibration/logs USES lockstep_internal PRIVATE Eigen3::Eigen)
+lockstep_layer(workload WITH workload/traces diagnosis USES lockstep_timing PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
 add_subdirectory(emulator)
 add_subdirectory(network)
 add_subdirectory(ptx)

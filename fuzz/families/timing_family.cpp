@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "calibration/benchmark_size.h"
+#include "calibration/logs/benchmark_size.h"
 #include "calibration/predict.h"
 #include "fuzz/families/cases.h"
 #include "fuzz/families/draw_call.h"

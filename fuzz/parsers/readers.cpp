@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "calibration/log.h"
+#include "calibration/logs/log.h"
 #include "calibration/model.h"
 #include "fuzz/corpus.h"
 #include "harness/reports/compare.h"

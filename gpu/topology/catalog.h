@@ -17,6 +17,8 @@ struct GpuFacts {
   int pcie_generation;
   int architecture;  // NCCL's "sm": 90 for Hopper.
   int pci_device;
+  double memory_gib;
+  double peak_tflops;  // For dense products of 16-bit floats, with 32-bit sums.
   LinkKind fabric = LinkKind::nvlink;
 };
 
@@ -24,6 +26,10 @@ const GpuFacts& gpu_facts(std::string_view name);
 
 // The model with that value of a fact, or null. Of those that share an architecture, it gives the commonest.
 const GpuFacts* gpu_with(int GpuFacts::*fact, int value);
+
+// The commonest model of one of AMD's architectures, such as "gfx90a", which RCCL also writes as "910". Or
+// null.
+const GpuFacts* gpu_with_gcn(std::string_view gcn);
 
 // The model in a product name such as "NVIDIA A100-SXM4-40GB", or null.
 const GpuFacts* gpu_in_product_name(std::string_view product);

@@ -37,10 +37,12 @@ Blueprint eight_gpu_server(const Server& server) {
 }
 
 // A node is a compute tray, which runs one operating system: two Grace CPUs, each with two GPUs and two NICs.
-Blueprint gb200_rack() {
+Blueprint nvl72_rack(std::string_view gpu) {
+  const GpuFacts& facts = gpu_facts(gpu);
+  const double slot_gbs = pcie_gbs(facts.pcie_generation);
   constexpr int trays = 18;
   constexpr double chip_to_chip_gbs = 225;
-  Blueprint blueprint{.gpu = gpu_model("gb200"),
+  Blueprint blueprint{.gpu = facts.model(),
                       .pcie_peers = PciePeers::all,
                       .network = {.nodes_per_leaf = trays, .nvlink_domain_nodes = trays},
                       .nodes = trays};
@@ -49,8 +51,8 @@ Blueprint gb200_rack() {
     for (int i = 0; i < 2; ++i) {
       add_cable(blueprint, add_numbered_device(blueprint, ComponentKind::gpu), cpu, LinkKind::cpu,
                 chip_to_chip_gbs);
-      add_cable(blueprint, add_numbered_device(blueprint, ComponentKind::nic, 50), cpu, LinkKind::pcie,
-                pcie_gbs(5));
+      add_cable(blueprint, add_numbered_device(blueprint, ComponentKind::nic, usual_port_gbs(slot_gbs)), cpu,
+                LinkKind::pcie, slot_gbs);
     }
   }
   join_cpus(blueprint, 300);
@@ -60,7 +62,7 @@ Blueprint gb200_rack() {
 
 struct Preset {
   std::string_view name;
-  std::optional<Server> server;  // Or else it is the rack.
+  std::optional<Server> server;  // Or else it is a rack, of the GPU with which its name begins.
 };
 
 constexpr Preset presets[] = {
@@ -69,6 +71,9 @@ constexpr Preset presets[] = {
     {"dgx-1", Server{"v100", 4, 4, 38.4, PciePeers::same_cpu}},
     {"pcie-8", Server{"l40s", 4, 2, usual_cpu_link_gbs, PciePeers::same_cpu}},
     {"gb200-nvl72", std::nullopt},
+    {"dgx-b200", Server{"b200", 8, 8, 96, PciePeers::all}},
+    {"dgx-b300", Server{"b300", 8, 8, 96, PciePeers::all}},
+    {"gb300-nvl72", std::nullopt},
 };
 
 }  // namespace
@@ -82,7 +87,7 @@ std::vector<std::string> Topology::preset_names() {
 Topology Topology::preset(std::string_view name, const TopologyOptions& options) {
   for (const Preset& preset : presets) {
     if (!same_name(preset.name, name)) continue;
-    Blueprint blueprint = preset.server ? eight_gpu_server(*preset.server) : gb200_rack();
+    Blueprint blueprint = preset.server ? eight_gpu_server(*preset.server) : nvl72_rack(preset.name);
     blueprint.name = preset.name;
     if (options.gpu) replace_gpus(blueprint, gpu_model(*options.gpu));
     blueprint.nodes = options.nodes.value_or(blueprint.nodes);

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <utility>
 
-#include "calibration/benchmark_size.h"
+#include "calibration/logs/benchmark_size.h"
 #include "harness/backends/launched_job.h"
 #include "harness/backends/peer_session.h"
 #include "harness/reports/report.h"

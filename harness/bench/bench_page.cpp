@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "calibration/benchmark_size.h"
+#include "calibration/logs/benchmark_size.h"
 #include "harness/reports/page.h"
 #include "vocabulary/text.h"
 

@@ -1,4 +1,4 @@
-lockstep_layer(. USES lockstep_harness lockstep_fuzz PRIVATE CLI11::CLI11 COLD)
+lockstep_layer(. WITH simulation USES lockstep_harness lockstep_fuzz PRIVATE CLI11::CLI11 COLD)
 lockstep_internals(lockstep_cli ptx)
 target_compile_definitions(lockstep_cli PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)  # CLI11 is slow to optimise.

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <list>
 
-#include "calibration/benchmark_size.h"
+#include "calibration/logs/benchmark_size.h"
 #include "cli/bench_flags.h"
 #include "cli/bench_ratios.h"
 #include "cli/commands.h"

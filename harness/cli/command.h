@@ -68,7 +68,8 @@ class Arguments {
 
   mutable bool has_printed = false;  // Or has tried to. Nothing may follow the one JSON object.
 
-  std::string program;  // As it was invoked, for replay commands.
+  std::string command_line;  // For pages.
+  std::string program;       // As it was invoked, for replay commands.
   std::map<std::string, std::vector<std::string>> given;
 };
 

@@ -16,6 +16,7 @@
   X(topology)                \
   X(sim)                     \
   X(calibrate)               \
+  X(diagnose)                \
   X(orchestrate)             \
   X(emulate)                 \
   X(bench)

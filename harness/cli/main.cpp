@@ -8,6 +8,7 @@
 
 #include "cli/commands.h"
 #include "harness/backends/launched_job.h"
+#include "harness/reports/report.h"
 #include "lockstep/error.h"
 #include "lockstep/statistics.h"
 #include "vocabulary/fail.h"
@@ -134,7 +135,8 @@ int parse_and_run(int count, char** words, Arguments& arguments) {
 int main(int count, char** words) {
   using namespace lockstep::cli;
   fill_closed_standard_streams();
-  Arguments arguments{.program = words[0]};
+  Arguments arguments{.command_line = "lockstep", .program = words[0]};
+  for (int i = 1; i < count; ++i) arguments.command_line += " " + lockstep::harness::shell_word(words[i]);
   if (std::count(words, words + count_own_words(count, words), std::string_view("--json")) > 0)
     arguments.given["--json"];
   try {

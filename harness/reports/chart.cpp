@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <numeric>
 #include "vocabulary/text.h"
 
 namespace lockstep::harness {
@@ -116,16 +117,49 @@ std::string draw_curve(const Curve& curve, std::size_t index, const Ruler& x, co
     if (curve.dots.empty()) mark(point, 1.5, ink);
   }
   for (const Curve::Point& point : curve.dots) mark(point, 2.5, "#fff");
-  return fmt::format(R"(<g stroke="{}"><polyline points="{}" fill="none" stroke-width="1.8"{}/>{}</g>)", ink,
+  std::string band;
+  for (const Curve::Point& point : curve.lows)
+    band += fmt::format("{:.1f},{:.1f} ", x.pixel(point.x), y.pixel(point.y));
+  for (const Curve::Point& point : curve.highs)
+    band.insert(0, fmt::format("{:.1f},{:.1f} ", x.pixel(point.x), y.pixel(point.y)));
+  if (!band.empty()) band = fmt::format(R"(<polygon points="{}" fill="{}" opacity=".15"/>)", band, ink);
+  return band +
+         fmt::format(R"(<g stroke="{}"><polyline points="{}" fill="none" stroke-width="1.8"{}/>{}</g>)", ink,
                      path, is_dashed(index) ? R"( stroke-dasharray="5 3")" : "", marks);
 }
 
 std::string html_figure(std::string_view title, double svg_height, const std::string& svg,
-                        const std::string& legend) {
+                        const std::string& legend, double svg_width = chart_width) {
   return fmt::format(
-      R"(<figure><figcaption>{0}</figcaption><svg viewBox="0 0 {1} {2}" role="img" aria-label="{0}">{3}</svg>)"
+      R"(<figure{5}><figcaption>{0}</figcaption><svg viewBox="0 0 {1} {2}" role="img" aria-label="{0}">{3}</svg>)"
       "<div class=\"legend\">{4}</div></figure>\n",
-      escape_html(title), chart_width, svg_height, svg, legend);
+      escape_html(title), svg_width, svg_height, svg, legend,
+      svg_width > chart_width ? " class=\"wide\"" : "");
+}
+
+std::string legend_entry(std::string_view ink, std::string_view name) {
+  return fmt::format(R"(<span><i style="background:{}"></i>{}</span>)", ink, escape_html(name));
+}
+
+// The kind that covers most of each pixel, or -1 if all together cover next to none of it.
+std::vector<int> kinds_by_pixel(const TimelineChart::Row& row, std::size_t kinds, double pixels_per_unit,
+                                int pixels) {
+  std::vector<std::vector<double>> cover(pixels, std::vector<double>(kinds));
+  for (const auto& [start, end, kind] : row.bars) {
+    const double from = start * pixels_per_unit, to = std::min<double>(end * pixels_per_unit, pixels);
+    for (int pixel = static_cast<int>(from); pixel < to; ++pixel)
+      cover[pixel][kind] += std::min(to, pixel + 1.0) - std::max<double>(from, pixel);
+  }
+  std::vector<int> chosen;
+  chosen.reserve(pixels);
+  double owed = 0;  // Thin bars add up, so that a row is as full as its stream is busy.
+  for (const std::vector<double>& shares : cover) {
+    const auto most = std::ranges::max_element(shares);
+    owed += std::min(std::accumulate(shares.begin(), shares.end(), 0.0), 1.0);
+    chosen.push_back(*most > 0 && owed > 0.25 ? static_cast<int>(most - shares.begin()) : -1);
+    owed -= chosen.back() >= 0 ? 1 : 0;
+  }
+  return chosen;
 }
 
 }  // namespace
@@ -140,16 +174,15 @@ std::string draw(const LineChart& chart) {
   Ruler y(chart.y.scale, plot_bottom, plot_top);
   std::vector<Curve> curves = chart.curves;
   for (Curve& curve : curves) {
-    for (auto* points : {&curve.line, &curve.dots}) {
+    for (auto* points : {&curve.line, &curve.dots, &curve.lows, &curve.highs}) {
       std::erase_if(*points,
                     [&](const Curve::Point& point) { return !x.shows(point.x) || !y.shows(point.y); });
       for (const Curve::Point& point : *points) {
         x.take_in(point.x);
         y.take_in(point.y);
       }
+      std::ranges::sort(*points, {}, &Curve::Point::x);
     }
-    std::sort(curve.line.begin(), curve.line.end(),
-              [](auto& first, auto& second) { return first.x < second.x; });
   }
   x.settle();
   y.settle();
@@ -157,8 +190,7 @@ std::string draw(const LineChart& chart) {
   std::string legend;
   for (std::size_t i = 0; i < curves.size(); ++i) {
     svg += draw_curve(curves[i], i, x, y);
-    legend += fmt::format(R"(<span><i style="background:{}"></i>{}{}</span>)", colour(i),
-                          escape_html(curves[i].name), is_dashed(i) ? " (dashed)" : "");
+    legend += legend_entry(colour(i), curves[i].name + (is_dashed(i) ? " (dashed)" : ""));
   }
   return html_figure(chart.title, chart_height, svg, legend);
 }
@@ -180,6 +212,82 @@ std::string draw(const BarChart& chart) {
     y += row;
   }
   return html_figure(chart.title, y, svg, "");
+}
+
+std::string draw(const TimelineChart& chart) {
+  constexpr double start = 170, row_height = 16, pixel_width = 0.5;
+  constexpr int pixels = 1920;
+  Ruler x(Scale::linear, start, start + pixels * pixel_width);
+  double end = 0;
+  for (const TimelineChart::Row& row : chart.rows) {
+    for (const TimelineChart::Bar& bar : row.bars) end = std::max(end, bar.end);
+  }
+  x.take_in(end);
+  x.settle();
+  const double pixels_per_unit = end > 0 ? pixels / end : 0,
+               height = row_height * static_cast<double>(chart.rows.size());
+  std::string svg;
+  for (const double tick : x.ticks()) {
+    const double at = start + tick * pixels_per_unit * pixel_width;
+    if (tick <= end)
+      svg += fmt::format(R"(<path d="M{:.1f} 0V{}" stroke="#e3e6ea"/>)", at, height + 4) +
+             svg_text(at, height + 17, "middle", x.text(tick));
+  }
+  std::vector<std::string> paths(chart.kinds.size());
+  double y = 0;
+  for (const TimelineChart::Row& row : chart.rows) {
+    svg += svg_text(start - 8, y + 12, "end", row.name);
+    const std::vector<int> kinds = kinds_by_pixel(row, paths.size(), pixels_per_unit, pixels);
+    for (int from = 0, to = 0; from < pixels; from = to) {
+      while (to < pixels && kinds[to] == kinds[from]) ++to;
+      if (kinds[from] >= 0)
+        paths[kinds[from]] += fmt::format("M{} {}h{}", start + from * pixel_width, y + row_height / 2,
+                                          (to - from) * pixel_width);
+    }
+    y += row_height;
+  }
+  std::string legend;
+  for (std::size_t kind = 0; kind < paths.size(); ++kind) {
+    if (paths[kind].empty()) continue;
+    const std::string_view ink =
+        kind == 0 ? "#333333" : colour(kind);  // Thin blue bars would look like pale ones.
+    svg += fmt::format(R"(<path d="{}" stroke="{}" stroke-width="{}"/>)", paths[kind], ink, row_height - 3);
+    legend += legend_entry(ink, chart.kinds[kind]);
+  }
+  return html_figure(chart.title, height + 24, svg, legend, start + pixels * pixel_width + 30);
+}
+
+std::string draw(const MatrixChart& chart) {
+  constexpr double cell = 25;
+  constexpr std::size_t longest_label = 24;
+  std::vector<std::string> labels;
+  double margin = 0;
+  for (const std::string& name : chart.names) {
+    labels.push_back(name.size() > longest_label ? "..." + name.substr(name.size() - longest_label + 3)
+                                                 : name);
+    margin = std::max(margin, 12 + 7.2 * static_cast<double>(labels.back().size()));
+  }
+  const auto at = [&](std::size_t place) { return margin + cell * static_cast<double>(place); };
+  std::string svg, columns;
+  for (std::size_t i = 0; i < labels.size(); ++i) {
+    svg += svg_text(margin - 6, at(i) + 16, "end", labels[i]);
+    columns += svg_text(6 - margin, at(i) + 16, "start", labels[i]);
+  }
+  svg += fmt::format(R"svg(<g transform="rotate(-90)">{}</g>)svg", columns);
+  for (const auto& [place, value] : chart.cells) {
+    const auto [row, column] = place;
+    const std::string text = value == 0 ? "×" : fmt::format("{:.0f}", 100 * value);
+    const std::string fill = value == 0    ? "#b9bfc7"
+                             : value > 0.9 ? "#e2eef7"
+                                           : fmt::format("hsl(22,95%,{:.0f}%)", 48 + 42 * value);
+    svg += fmt::format(
+        R"(<g><title>{} and {}</title><rect x="{}" y="{}" width="{}" height="{}" fill="{}"/>{}</g>)",
+        escape_html(chart.names[row]), escape_html(chart.names[column]), at(column), at(row), cell - 1,
+        cell - 1, fill, svg_text(at(column) + 12, at(row) + 16, "middle", text));
+  }
+  const double side = at(labels.size());
+  return html_figure(chart.title, side, R"(<g font-size="11">)" + svg + "</g>", "",
+                     side <= chart_width ? chart_width : std::max(side, 2 * chart_width));
 }
 
 std::string escape_html(std::string_view text) {

@@ -1,6 +1,7 @@
 // Charts as HTML figures with inline SVG, for a Page.
 #pragma once
 
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,6 +33,8 @@ struct Curve {
   std::string name;
   std::vector<Point> line;
   std::vector<Point> dots;  // Measurements, in the line's colour.
+  std::vector<Point> lows;  // With `highs`, the edges of a band round the line.
+  std::vector<Point> highs;
 };
 
 // Points that an axis can't show, such as 0 on a logarithmic one, are left out.
@@ -54,6 +57,32 @@ struct BarChart {
   std::vector<Bar> bars;
 };
 
+// Bars that are too narrow to see give their pixels to the kind that covers most of each.
+struct TimelineChart {
+  struct Bar {
+    double start;
+    double end;
+    int kind;
+  };
+  struct Row {
+    std::string name;
+    std::vector<Bar> bars;
+  };
+
+  std::string title;
+  std::vector<std::string> kinds;
+  std::vector<Row> rows;
+};
+
+struct MatrixChart {
+  std::string title;
+  std::vector<std::string> names;  // Of the rows, and of the columns.
+  std::map<std::pair<std::size_t, std::size_t>, double>
+      cells;  // 1 is well, less is worse, and 0 is a failure.
+};
+
+std::string draw(const TimelineChart& chart);
+std::string draw(const MatrixChart& chart);
 std::string draw(const LineChart& chart);
 std::string draw(const BarChart& chart);
 

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include <span>
 #include "harness/reports/chart.h"
 
 namespace lockstep::harness {
@@ -14,13 +15,17 @@ using Rows = std::vector<std::vector<std::string>>;  // The first is the header.
 
 class Page {
  public:
-  explicit Page(std::string_view title);
+  // `command` is the one that made it, and a long one is folded.
+  explicit Page(std::string_view title, std::string_view command = {});
 
   void heading(std::string_view text);
   void paragraph(std::string_view text);
+  void list(std::string_view heading, std::span<const std::string> sentences);  // Nothing for none.
   void table(const Rows& rows);
   void chart(const LineChart& chart);  // Charts in a row sit side by side.
   void chart(const BarChart& chart);
+  void chart(const TimelineChart& chart);
+  void chart(const MatrixChart& chart);
 
   std::string html() const;
 

@@ -19,6 +19,11 @@ constexpr double least_evidence = 0.4;
 constexpr int most_ranks_to_fit_plans = 256;
 
 constexpr std::size_t kept_setups = 3;
+constexpr std::size_t variant_count = 64;
+
+// A fit takes its points' errors to be independent, but the formulas miss neighbouring sizes alike. So a
+// setup that happens to cover for one such miss seems to have far more evidence than it has.
+constexpr double weight_of_evidence = 0.3;
 
 std::vector<Parameter> parameters_of(Library library) {
   std::vector<Parameter> parameters;
@@ -98,7 +103,7 @@ class Search {
 
   // Setups with one outcome share a fit, and the likeliest stands for all.
   struct Trial {
-    double cost() const { return fit.cost + setup_cost; }
+    double cost() const { return fit.cost * weight_of_evidence + setup_cost; }
 
     Outcome outcome;
     Fit fit;
@@ -107,10 +112,11 @@ class Search {
   };
 
  public:
-  Search(const Measurements& measurements, const std::vector<Topology>& topologies)
+  Search(const Measurements& measurements, const std::vector<GuessedTopology>& topologies)
       : points_(without_repeats(measurements.points)) {
     for (const Measurement& point : points_) problem_.measured_us.push_back(point.time_us);
-    for (const Topology& topology : topologies) {
+    for (const auto& [topology, cost] : topologies) {
+      topology_costs_.push_back(cost);
       guesses_.push_back(first_guess(measurements, topology));
       hardware_.push_back(Hardware::of(topology));
       if (measurements.library == Library::nccl)
@@ -134,12 +140,45 @@ class Search {
       refuse("the logs' NCCL_ALGO and NCCL_PROTO leave no algorithm for some of their tests");
     Model model = guesses_[trials_[0].setup.topology];
     trials_[0].setup.apply(model.nccl);
+    model.variants = variants();
     return result(std::move(model), trials_[0].fit);
   }
 
  private:
-  static Calibration result(Model model, const Fit& fit) {
+  // Each setup gets its share by how likely it is. The trials must be in order.
+  std::vector<Variant> variants() const {
+    const Trial& best = trials_[0];
+    const auto odds_of = [&](const Trial& trial) { return std::exp(best.cost() - trial.cost()); };
+    double total = 0;
+    for (const Trial& trial : trials_) total += odds_of(trial);
+    std::vector<Variant> drawn;
+    double so_far = 0;
+    for (const Trial& trial : trials_) {
+      so_far += odds_of(trial);
+      const std::size_t count = std::lround(so_far / total * variant_count) - drawn.size();
+      if (count == 0) continue;
+      Variant variant{guesses_[0].nccl,
+                      hardware_[trial.setup.topology].nic_gbs / hardware_[best.setup.topology].nic_gbs};
+      trial.setup.apply(variant.nccl);
+      for (const Values& factors : trial.fit.draw(count, drawn.size())) {
+        for (int own = 0; own < parameter_count; ++own) {
+          const double factor = factors.all[own] * trial.fit.values.all[own] / best.fit.values.all[own];
+          variant.factors.all[own] =
+              std::clamp(std::round(1e3 * factor), 1.0, 1e6) / 1e3;  // For a short file.
+        }
+        drawn.push_back(variant);
+      }
+    }
+    return drawn;
+  }
+
+  Calibration result(Model model, const Fit& fit) const {
     model.values = fit.values;
+    std::vector<FittedPoint> fitted;
+    for (const Comparison& it : compare(model, points_))
+      fitted.push_back(
+          {it.measured.job, it.measured.collective, it.measured.bytes, it.measured.time_us, it.predicted_us});
+    model.points = std::move(fitted);
     Calibration calibration{std::move(model), fit.uncertainty};
     for (const Parameter parameter : parameters_of(calibration.model.library))
       (fit.evidence[parameter] >= least_evidence ? calibration.fitted : calibration.assumed)
@@ -152,7 +191,7 @@ class Search {
     const Model& guess = guesses_[setup.topology];
     const Hardware& hardware = hardware_[setup.topology];
     NcclSettings settings = guess.nccl;
-    const double setup_cost = setup.apply(settings);
+    const double setup_cost = topology_costs_[setup.topology] + setup.apply(settings);
     const auto calls = calls_for(settings, hardware, shapes_[setup.topology], points_);
     if (!calls) return;
     Outcome outcome{hardware.nic_gbs, {}};
@@ -193,7 +232,8 @@ class Search {
 
   std::vector<Measurement> points_;
   FitProblem problem_;
-  std::vector<Model> guesses_;  // By topology, as are the next two.
+  std::vector<Model> guesses_;  // By topology, as are the next three.
+  std::vector<double> topology_costs_;
   std::vector<Hardware> hardware_;
   std::vector<std::vector<NcclShape>> shapes_;
   std::set<Setup> tried_;
@@ -219,8 +259,9 @@ void note_assumptions(Calibration& calibration, const Measurements& measurements
 
 Calibration calibrate(const Measurements& measurements, const std::optional<Topology>& topology) {
   if (measurements.points.empty()) refuse("there is no measurement to fit");
-  Calibration calibration =
-      Search(measurements, topology ? std::vector{*topology} : guess_topologies(measurements)).run();
+  Calibration calibration = Search(measurements, topology ? std::vector<GuessedTopology>{{*topology}}
+                                                          : guess_topologies(measurements))
+                                .run();
   note_assumptions(calibration, measurements);
   calibration.points = compare(calibration.model, measurements.points);
   const double limit = std::max(std::log(1.3), 6 * error_quantile(calibration.points, 0.5));

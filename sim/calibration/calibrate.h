@@ -6,31 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "calibration/model.h"
+#include "calibration/measurements.h"
+#include "calibration/range.h"
 
 namespace lockstep::timing {
-
-inline constexpr std::size_t max_measurements = 10'000;
-
-struct Measurement {
-  JobShape job;
-  Collective collective;
-  std::uint64_t bytes;
-  double time_us;
-  std::string place;  // "file:line"
-};
-
-// What some logs say, together.
-struct Measurements {
-  // An Error if they are of different libraries, or over the limit.
-  static Measurements of(std::span<const Log> logs);
-
-  Library library = Library::nccl;
-  std::vector<std::string> gpus;  // Product names.
-  NcclSettings forced;
-  std::vector<Measurement> points;
-  std::vector<std::string> warnings;
-};
 
 struct Comparison {
   double error() const { return predicted_us / measured.time_us - 1; }
@@ -38,6 +17,7 @@ struct Comparison {
   Measurement measured;
   double predicted_us = 0;
   std::string algorithm;
+  Range range;
   bool is_outlier = false;
 };
 
@@ -56,6 +36,7 @@ std::vector<Comparison> compare(const Model& model, std::span<const Measurement>
 
 // Of the absolute relative errors. The points must not be empty.
 double error_quantile(std::span<const Comparison> points, double quantile);
+double share_within_range(std::span<const Comparison> points);
 
 // Predicts every point from a fit that left it out, along with every other size of its table.
 std::vector<Comparison> hold_out_sizes(const Measurements& measurements,

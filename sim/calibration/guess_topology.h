@@ -3,11 +3,16 @@
 
 #include <vector>
 
-#include "calibration/calibrate.h"
+#include "calibration/measurements.h"
 
 namespace lockstep::timing {
 
-// One or two, which differ in their NICs' nominal speed, the likelier first. Each lists its assumptions.
-std::vector<Topology> guess_topologies(const Measurements& measurements);
+struct GuessedTopology {
+  Topology topology;  // It lists its assumptions.
+  double cost = 0;    // How much less likely it is than the first, as a negative logarithm.
+};
+
+// One or two, which differ in their NICs' nominal speed. An Error if no NIC could give the bandwidths.
+std::vector<GuessedTopology> guess_topologies(const Measurements& measurements);
 
 }  // namespace lockstep::timing

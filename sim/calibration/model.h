@@ -9,6 +9,22 @@
 
 namespace lockstep::timing {
 
+// A measurement, or the median of its repeats, and what the fit made of it.
+struct FittedPoint {
+  JobShape job;
+  Collective collective;
+  std::uint64_t bytes;
+  double time_us;
+  double fitted_us;
+};
+
+// Another machine that could have given the same measurements.
+struct Variant {
+  NcclSettings nccl;
+  double nic_factor = 1;  // On the NICs' nominal speed, which steers NCCL's choices.
+  Values factors;         // On the model's values, so that it follows when those are edited.
+};
+
 struct Model {
   // With the usual values for its hardware.
   static Model uncalibrated(const Topology& topology);
@@ -24,6 +40,8 @@ struct Model {
   NcclSettings nccl;
   int gpus_per_thread = 1;
   std::vector<std::string> assumptions;  // A sentence each.
+  std::vector<FittedPoint> points;
+  std::vector<Variant> variants;  // All equally likely. Only a fit to NCCL has them.
 };
 
 }  // namespace lockstep::timing

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cmath>
 
-#include "calibration/benchmark_size.h"
+#include "calibration/logs/benchmark_size.h"
 
 namespace lockstep::timing {
 namespace {

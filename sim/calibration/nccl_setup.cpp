@@ -9,8 +9,6 @@
 namespace lockstep::timing {
 namespace {
 
-constexpr double second_topology_cost = 5;
-
 struct Option {
   double value;
   double cost;
@@ -20,7 +18,7 @@ struct Question {
   void (*apply)(NcclSettings&, double value);
 };
 
-// Of ring, tree, NVLS and NVLS tree.
+// Of ring, tree, NVLS and NVLS tree. A wrong guess of rings alone ruins every prediction for a larger job.
 void keep_algorithms(NcclSettings& settings, double count) {
   if (settings.algorithms != NcclSettings().algorithms) return;
   std::fill(settings.algorithms.begin() + static_cast<int>(count), settings.algorithms.end(), false);
@@ -34,10 +32,10 @@ void drop_protocols(NcclSettings& settings, double how_far) {
 }
 
 const Question questions[] = {
-    {{{4, 0}, {2, 3}, {1, 6}}, keep_algorithms},
+    {{{4, 0}, {2, 3}, {1, 10}}, keep_algorithms},
     {{{0, 0}, {1, 2}, {2, 4}, {3, 10}}, drop_protocols},
     {{{0, 0}, {4, 3}, {20, 3}, {75, 3}}, [](NcclSettings& it, double us) { it.plugin_latency_us = us; }},
-    {{{1, 0}, {0.25, 3}, {0.5, 2}, {2, 3}}, [](NcclSettings& it, double factor) { it.ll_factor = factor; }},
+    {{{1, 0}, {0.25, 3}, {0.5, 2}, {2, 4}}, [](NcclSettings& it, double factor) { it.ll_factor = factor; }},
     {{{1, 0}, {0.5, 3}, {0.75, 3}}, [](NcclSettings& it, double factor) { it.ll128_factor = factor; }},
     {{{1, 0}, {0.5, 4}, {0.8, 2}, {1.3, 3}},
      [](NcclSettings& it, double factor) { it.tree_factor = factor; }},
@@ -47,7 +45,7 @@ static_assert(std::size(questions) == Setup().answers.size());
 }  // namespace
 
 double Setup::apply(NcclSettings& settings) const {
-  double cost = topology * second_topology_cost;
+  double cost = 0;
   for (std::size_t i = 0; i < answers.size(); ++i) {
     const Option& option = questions[i].options[answers[i]];
     questions[i].apply(settings, option.value);

@@ -11,7 +11,7 @@ namespace lockstep::timing {
 
 // A guess. All zeros is the likeliest.
 struct Setup {
-  // Returns how unlikely it is, on the scale of Fit::cost. What a log shows of the settings stays.
+  // Returns how unlikely its answers are, as a negative logarithm. What a log shows of the settings stays.
   double apply(NcclSettings& settings) const;
 
   std::vector<Setup> single_changes(int topologies) const;

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "calibration/log.h"
+#include "calibration/logs/log.h"
 #include "calibration/parameters.h"
 
 namespace lockstep::timing {

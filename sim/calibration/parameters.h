@@ -7,7 +7,7 @@
 #include <span>
 #include <string_view>
 
-#include "calibration/log.h"
+#include "calibration/logs/log.h"
 #include "lockstep/call.h"
 #include "timing/conditions.h"
 

@@ -4,7 +4,7 @@
 #include <bit>
 #include <utility>
 
-#include "calibration/benchmark_size.h"
+#include "calibration/logs/benchmark_size.h"
 #include "timing/lower_bound.h"
 #include "vocabulary/fail.h"
 
@@ -12,6 +12,8 @@ namespace lockstep::timing {
 namespace {
 
 constexpr std::uint64_t largest_size = std::uint64_t{1} << 50;
+constexpr double quick_entries = 8e6;
+constexpr double quick_steps = 4e8;
 constexpr double steepest_fall = 0.6;  // Of the time, when the bytes double.
 
 Topology cluster_for(const Model& model, const JobShape& job) {
@@ -78,7 +80,7 @@ Predictor::Predictor(const Model& model, Scenario scenario)
     : model_(model),
       scenario_(std::move(scenario)),
       topology_(cluster_for(model, scenario_.job)),
-      conditions_{costs_of(model.values), scenario_.stragglers, scenario_.links, scenario_.use_symmetry} {
+      conditions_{costs_of(model.values), scenario_.stragglers, scenario_.links, scenario_.takes_shortcuts} {
   const Call& call = scenario_.call;
   if (has_counts(call.collective))
     refuse("{} needs counts, which a sweep does not have; use {}", name(call.collective),
@@ -154,6 +156,8 @@ Prediction Predictor::predict(std::uint64_t bytes, const Observer& observer) {
       scenario_.library == Library::nccl ? predict_nccl(bytes) : predict_plans(bytes, observer);
   const Collective collective = scenario_.call.collective;
   prediction.bytes = bytes;
+  if (!model_.points.empty() && model_.library == scenario_.library)
+    prediction.extrapolation = Extrapolation::of(model_, scenario_.job, collective, bytes).text();
   prediction.bus_gbs = bus_gbs(collective, scenario_.job.ranks(),
                                collective == Collective::barrier ? 0 : bytes, prediction.time_us);
   return prediction;
@@ -201,6 +205,36 @@ NcclCall Predictor::nccl_call(std::uint64_t bytes) const {
   return call;
 }
 
+// Scaled so that the model's own would be `time_us`.
+std::vector<double> Predictor::variants_us(const NcclCall& call, double time_us) const {
+  std::vector<double> times_us;
+  const double scale = time_us / nccl_time(hardware_, model_.values, call).time_us;
+  for (const Variant& variant : model_.variants) {
+    NcclCall varied = call;
+    if (scenario_.call.algorithm.empty() && (variant.nccl != model_.nccl || variant.nic_factor != 1)) {
+      Hardware hardware = hardware_;
+      hardware.nic_gbs *= variant.nic_factor;
+      varied.choice = choose_as_nccl(hardware, variant.nccl, shape_, call.bytes).value_or(call.choice);
+    }
+    Values values = model_.values;
+    for (int own = 0; own < parameter_count; ++own) values.all[own] *= variant.factors.all[own];
+    times_us.push_back(scale * nccl_time(hardware_, values, varied).time_us);
+  }
+  return times_us;
+}
+
+// A straggler's delay is given, so it is not in doubt.
+void Predictor::add_range(Prediction& prediction, std::uint64_t bytes,
+                          std::span<const double> variants_us) const {
+  const Straggler* latest = latest_of(scenario_.stragglers);
+  const double delay_us = latest != nullptr && latest->delay_us < prediction.time_us ? latest->delay_us : 0;
+  const double own_us = prediction.time_us - delay_us;
+  const double busy_us = prediction.busiest.empty() ? 0 : prediction.busiest[0].busy_us;
+  const Range range = range_of(model_, {scenario_.library, scenario_.job, scenario_.call.collective, bytes,
+                                        own_us, busy_us / own_us, variants_us});
+  prediction.range = {delay_us + range.low_us, delay_us + range.high_us};
+}
+
 Prediction Predictor::predict_nccl(std::uint64_t bytes) const {
   const NcclCall call = nccl_call(bytes);
   NcclTime time = nccl_time(hardware_, model_.values, call);
@@ -217,23 +251,46 @@ Prediction Predictor::predict_nccl(std::uint64_t bytes) const {
         {"links between GPUs", 0, std::min(time.local_us, time.time_us)});
   }
   prediction.bottleneck = bottleneck_of(prediction, scenario_.stragglers, time.launch_us);
+  add_range(prediction, bytes, variants_us(call, time.time_us));
   return prediction;
+}
+
+Prediction Predictor::simulate(const SharedAlgorithm& algorithm, const Call& call, const Observer& observer) {
+  if (algorithm->name == too_large_) throw TooLarge(too_large_ + " is too large to simulate here");
+  if (!simulated_ || algorithm->name != simulated_->name) {
+    simulated_.reset();
+    simulator_.reset();  // First, as each can take gigabytes.
+    try {
+      simulator_ = std::make_unique<Simulator>(*algorithm, request_of(call), topology_, conditions_);
+    } catch (const TooLarge&) {
+      too_large_ = algorithm->name;
+      throw;
+    }
+    simulated_ = algorithm;
+  }
+  Simulation simulation = simulator_->run(call.count, observer);
+  return {.time_us = simulation.time_us,
+          .algorithm = algorithm->name,
+          .busiest = std::move(simulation.busiest),
+          .simulated_ranks = simulation.simulated_ranks};
 }
 
 Prediction Predictor::predict_plans(std::uint64_t bytes, const Observer& observer) {
   const Call call = call_of(bytes);
-  if (const SharedAlgorithm algorithm = choose(call); algorithm != simulated_) {
-    simulated_.reset();
-    simulator_.reset();  // First, as each can take gigabytes.
-    simulator_ = std::make_unique<Simulator>(*algorithm, request_of(call), topology_, conditions_);
-    simulated_ = algorithm;
+  const SharedAlgorithm algorithm = choose(call);
+  const bool may_scale = scenario_.takes_shortcuts && !observer && algorithm->estimate_us;
+  const Conditions hard;
+  conditions_.most_entries = may_scale && can_halve_twice() ? quick_entries : hard.most_entries;
+  conditions_.most_steps = may_scale && can_halve_twice() ? quick_steps : hard.most_steps;
+  Prediction prediction;
+  try {
+    prediction = simulate(algorithm, call, observer);
+  } catch (const TooLarge&) {
+    if (!may_scale || !can_halve_twice()) throw;
+    prediction = scale_up(algorithm, call);
   }
-  Simulation simulation = simulator_->run(call.count, observer);
-  Prediction prediction{.time_us = simulation.time_us,
-                        .algorithm = simulated_->name,
-                        .busiest = std::move(simulation.busiest),
-                        .simulated_ranks = simulation.simulated_ranks};
   prediction.bottleneck = bottleneck_of(prediction, scenario_.stragglers, conditions_.costs.launch_us);
+  add_range(prediction, bytes, {});
   return prediction;
 }
 

@@ -5,6 +5,7 @@
 
 #include "calibration/model.h"
 #include "calibration/nccl_model.h"
+#include "calibration/range.h"
 #include "lockstep/collection.h"
 #include "timing/simulator.h"
 
@@ -16,7 +17,7 @@ struct Scenario {
   Call call;  // Without its count. For NCCL, `algorithm` is a choice such as "tree" or "ring/ll128".
   std::vector<Straggler> stragglers;
   std::vector<LinkChange> links;
-  bool use_symmetry = true;
+  bool takes_shortcuts = true;  // Symmetry, and scaling up from smaller clusters.
   AlgorithmCollection algorithms;
   // For NCCL, as nccl-tests sees it: the time between calls in a row, and the cliffs of its own choices.
   bool as_benchmarked = false;
@@ -34,6 +35,9 @@ struct Prediction {
   std::string bottleneck;
   std::vector<LinkLoad> busiest;
   int simulated_ranks = 0;  // 0 for NCCL, whose model is in closed form.
+  int simulated_nodes = 0;  // If the time is carried on from a smaller cluster's, that one's nodes.
+  Range range;
+  std::string extrapolation;  // Beyond what the model was fitted to, or "" if it was not.
 };
 
 class Predictor {
@@ -62,6 +66,12 @@ class Predictor {
   NcclCall nccl_call(std::uint64_t bytes) const;
   Prediction predict_nccl(std::uint64_t bytes) const;
   Prediction predict_plans(std::uint64_t bytes, const Observer& observer);
+  Prediction simulate(const SharedAlgorithm& algorithm, const Call& call, const Observer& observer);
+  Prediction scale_up(const SharedAlgorithm& algorithm, const Call& call);
+  bool can_halve_twice() const;
+  Predictor& half_cluster();
+  std::vector<double> variants_us(const NcclCall& call, double time_us) const;
+  void add_range(Prediction& prediction, std::uint64_t bytes, std::span<const double> variants_us) const;
   void slow_nccl_links();
 
   Model model_;
@@ -75,6 +85,8 @@ class Predictor {
   bool has_switch_ = false;
   SharedAlgorithm simulated_;  // The algorithm of `simulator_`, which is kept from size to size.
   std::unique_ptr<Simulator> simulator_;
+  std::string too_large_;  // The last algorithm whose graph was.
+  std::unique_ptr<Predictor> half_;
 };
 
 }  // namespace lockstep::timing

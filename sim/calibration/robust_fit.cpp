@@ -5,6 +5,7 @@
 #include <Eigen/Cholesky>
 #include <cmath>
 #include <numeric>
+#include <random>
 
 namespace lockstep::timing {
 namespace {
@@ -44,7 +45,9 @@ class Fitter {
       for (int i = 0; i < most_iterations && improve(); ++i) {
       }
     }
-    Fit fit{.values = values_at(shift_), .cost = cost(shift_, errors_)};
+    Fit fit{.values = values_at(shift_),
+            .cost = cost(shift_, errors_),
+            .curvature = {curvature_.data(), curvature_.data() + curvature_.size()}};
     const Eigen::LLT<MatrixXd> before(prior_), after(curvature_);
     for (int i = 0; i < parameter_count; ++i) {
       // By Laplace's approximation, each parameter that the points had to settle has a price.
@@ -144,6 +147,24 @@ class Fitter {
 };
 
 }  // namespace
+
+std::vector<Values> Fit::draw(std::size_t count, std::uint64_t seed) const {
+  const Eigen::LLT<MatrixXd> factors(
+      Eigen::Map<const MatrixXd>(curvature.data(), parameter_count, parameter_count));
+  std::mt19937_64 engine(seed);
+  std::normal_distribution<double> normal;
+  std::vector<Values> draws(count);
+  VectorXd shift(parameter_count);
+  for (std::size_t i = 0; i < count; ++i) {
+    if (i % 2 == 0) {
+      for (double& each : shift) each = normal(engine);
+      shift = factors.matrixU().solve(shift).eval();
+    }
+    for (int own = 0; own < parameter_count; ++own)
+      draws[i].all[own] = std::exp(i % 2 == 0 ? shift[own] : -shift[own]);
+  }
+  return draws;
+}
 
 Fit robust_fit(const FitProblem& problem) { return Fitter(problem).run(); }
 

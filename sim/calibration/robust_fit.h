@@ -18,10 +18,14 @@ struct FitProblem {
 };
 
 struct Fit {
+  // Values that would fit too, as factors on `values`. Each even draw mirrors the one before it.
+  std::vector<Values> draw(std::size_t count, std::uint64_t seed) const;
+
   Values values;
   Values uncertainty;  // The standard deviation of each logarithm.
   Values evidence;  // The part of its prior uncertainty that the points bearing on it removed, from 0 to 1.
   double cost = 0;  // The negative log of the marginal likelihood, but for a constant.
+  std::vector<double> curvature;  // Of the cost, by the logarithms: a square matrix.
 };
 
 Fit robust_fit(const FitProblem& problem);

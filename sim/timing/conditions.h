@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "executor/prices.h"
+#include "lockstep/error.h"
 #include "lockstep/topology.h"
 
 namespace lockstep::timing {
@@ -40,9 +41,18 @@ struct Conditions {
   Costs costs;
   std::vector<Straggler> stragglers;
   std::vector<LinkChange> links;
-  bool use_symmetry = true;     // The result is the same either way.
+  bool takes_shortcuts = true;  // The result is the same either way.
   double exact_steps = 2e7;     // Past so many, further rounds and laps of a ring keep the pace reached.
   bool stages_on_host = false;  // Whether NICs reach only the host's memory, and not the GPUs'.
+  // Past these, a simulation is refused.
+  double most_entries = 4e7;  // Distinct steps and operands.
+  double most_steps = 2e9;    // Played.
+};
+
+// The refusal of a simulation that is past one of those limits.
+struct TooLarge : Error {
+  TooLarge(const std::string& what)
+      : Error(ErrorCode::invalid_argument, what + "; use fewer nodes or another algorithm") {}
 };
 
 // Throws an Error that names the first straggler or link change that is out of range.

@@ -21,7 +21,11 @@ constexpr double long_round_steps = 4e6;  // Rounds this long hardly overlap, so
 Symmetry symmetry_of(const Algorithm& algorithm, const Request& request, const Topology& topology,
                      const Conditions& conditions) {
   validate(conditions, topology, request.ranks());
-  const bool may_fold = conditions.use_symmetry && conditions.links.empty();
+  // No period is shorter than a leaf, and looking for one takes long where plans are large.
+  const std::int64_t leaf_gpus =
+      std::int64_t{1} * topology.network().nodes_per_leaf * topology.gpus_per_node();
+  require_room(algorithm, request, std::min<std::int64_t>(request.ranks(), leaf_gpus), conditions);
+  const bool may_fold = conditions.takes_shortcuts && conditions.links.empty();
   return may_fold ? find_symmetry(algorithm, request, topology) : Symmetry::none(topology, request.ranks());
 }
 
@@ -124,6 +128,7 @@ struct Simulator::State {
   Call call;
   Costs costs;
   double exact_steps;
+  double most_steps;
   int ranks;
   int sharers;  // The most ranks on one GPU.
   bool is_one_node;
@@ -141,11 +146,12 @@ Simulator::Simulator(const Algorithm& algorithm, const Request& request, const T
             .call = request.call,
             .costs = conditions.costs,
             .exact_steps = conditions.exact_steps,
+            .most_steps = conditions.most_steps,
             .ranks = request.ranks(),
             .sharers = most_ranks_on_a_gpu(request.layout, topology),
             .is_one_node = request.layout.nodes() == 1,
             .is_native = algorithm.native != nullptr,
-            .graph = build_graph(algorithm, request, symmetry, conditions.costs),
+            .graph = build_graph(algorithm, request, symmetry, conditions),
             .starts_us = start_times(conditions, request.ranks(), symmetry.period_ranks)});
   Fabric fabric(topology, conditions, symmetry.period_nodes);
   share_links(state_->graph, request.layout, fabric);
@@ -164,11 +170,9 @@ Simulation Simulator::run(std::size_t count, const Observer& observer) const {
   const double affordable =
       std::max(round_steps > long_round_steps ? 4.0 : 8.0, state_->exact_steps / round_steps);
   rounds.played = std::min<double>(rounds.count, affordable);
-  if (const double steps = round_steps * rounds.played; steps > max_simulated_steps) {
-    refuse(
-        "{} takes {:.3g} steps here, over the simulator's limit of {:g}; use fewer nodes or "
-        "another algorithm",
-        state_->algorithm, steps, max_simulated_steps);
+  if (const double steps = round_steps * rounds.played; steps > state_->most_steps) {
+    throw TooLarge(fmt::format("{} takes {:.3g} steps here, over the simulator's limit of {:g}",
+                               state_->algorithm, steps, state_->most_steps));
   }
   Simulation result{.time_us = *std::max_element(state_->starts_us.begin(), state_->starts_us.end()),
                     .simulated_ranks = graph.ranks,

@@ -13,8 +13,6 @@
 
 namespace lockstep::timing {
 
-inline constexpr double max_simulated_steps = 2e9;
-
 struct LinkLoad {
   std::string name;  // A link, or a GPU's memory.
   double bytes = 0;

@@ -68,26 +68,32 @@ bool is_on_one_gpu(const Layout& layout) {
   return true;
 }
 
+void check_size(double entries, const Algorithm& algorithm, const Request& request,
+                const Conditions& conditions) {
+  if (entries <= conditions.most_entries) return;
+  throw TooLarge(
+      fmt::format("{} on {} ranks has over {:.0f} distinct steps and operands, the simulator's limit",
+                  algorithm.name, request.ranks(), conditions.most_entries));
+}
+
 class GraphBuilder {
  public:
   GraphBuilder(const Algorithm& algorithm, const Request& request, const Symmetry& symmetry,
-               const Costs& costs)
+               const Conditions& conditions)
       : algorithm_(algorithm),
         request_(request),
         call_(request.call),
         symmetry_(symmetry),
-        costs_(costs),
+        conditions_(conditions),
         uses_switch_(request.has_switch && algorithm.protocol == lockstep::Protocol::simple) {
     graph_.sends_packets = algorithm.protocol == lockstep::Protocol::packets;
-    graph_.switch_cost = costs.local_speed / costs.switch_speed;
+    graph_.switch_cost = costs_.local_speed / costs_.switch_speed;
     graph_.ranks = symmetry.period_ranks;
-    graph_.fence_us = is_on_one_gpu(request.layout) ? 0 : costs.fence_us;
+    graph_.fence_us = is_on_one_gpu(request.layout) ? 0 : costs_.fence_us;
   }
 
   StepGraph build() {
-    check_size(std::min(entries_of(make_plan(algorithm_, request_, 0), call_),
-                        entries_of(make_plan(algorithm_, request_, graph_.ranks - 1), call_)) *
-               graph_.ranks);
+    require_room(algorithm_, request_, graph_.ranks, conditions_);
     for (rank_ = 0; rank_ < graph_.ranks; ++rank_) add_plan(make_plan(algorithm_, request_, rank_));
     first_queue_.push_back(keys_.size());
     join_queues();
@@ -97,16 +103,9 @@ class GraphBuilder {
   }
 
  private:
-  void check_size(double entries) const {
-    if (entries <= max_graph_entries) return;
-    refuse(
-        "{} on {} ranks has over {} distinct steps and operands, the simulator's limit; use fewer nodes or "
-        "another algorithm",
-        algorithm_.name, request_.ranks(), max_graph_entries);
-  }
-
   void add_plan(const Plan& plan) {
-    check_size(graph_.steps.size() + graph_.ports.size() + entries_of(plan, call_));
+    check_size(graph_.steps.size() + graph_.ports.size() + entries_of(plan, call_), algorithm_, request_,
+               conditions_);
     graph_.pieces = plan.pieces;
     graph_.most_lanes = std::max(graph_.most_lanes, plan.lanes.size());
     depth_ = plan.depth;
@@ -311,7 +310,8 @@ class GraphBuilder {
   const Request& request_;
   const Call& call_;
   const Symmetry& symmetry_;
-  const Costs& costs_;
+  const Conditions& conditions_;
+  const Costs& costs_ = conditions_.costs;
   bool uses_switch_;
   std::size_t largest_ = largest_block(call_);
   std::size_t wide_ratio_ = wide_ratio(call_);
@@ -328,9 +328,17 @@ class GraphBuilder {
 
 }  // namespace
 
+void require_room(const Algorithm& algorithm, const Request& request, int ranks,
+                  const Conditions& conditions) {
+  const double least = std::min(entries_of(make_plan(algorithm, request, 0), request.call),
+                                entries_of(make_plan(algorithm, request, ranks - 1), request.call));
+  constexpr double entries_of_planning = 16;  // Making even the shortest plan takes as long as so many.
+  check_size(std::max(least, entries_of_planning) * ranks, algorithm, request, conditions);
+}
+
 StepGraph build_graph(const Algorithm& algorithm, const Request& request, const Symmetry& symmetry,
-                      const Costs& costs) {
-  return GraphBuilder(algorithm, request, symmetry, costs).build();
+                      const Conditions& conditions) {
+  return GraphBuilder(algorithm, request, symmetry, conditions).build();
 }
 
 }  // namespace lockstep::timing

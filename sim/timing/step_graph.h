@@ -11,8 +11,6 @@
 
 namespace lockstep::timing {
 
-inline constexpr std::int64_t max_graph_entries = 40'000'000;  // Steps and their operands.
-
 struct StepGraph {
   enum class Use : std::uint8_t { receive, wait, send, signal, read, write };
 
@@ -88,9 +86,13 @@ struct StepGraph {
   double steps_in_a_round = 0;
 };
 
-// The graph of the first period's ranks. An Error if it would be over the limit.
+// Throws TooLarge if a graph of so many ranks would be, going by the first and the last of them.
+void require_room(const Algorithm& algorithm, const Request& request, int ranks,
+                  const Conditions& conditions);
+
+// The graph of the first period's ranks. It may throw TooLarge too.
 StepGraph build_graph(const Algorithm& algorithm, const Request& request, const Symmetry& symmetry,
-                      const Costs& costs);
+                      const Conditions& conditions);
 
 // Gives each step its latencies and its share of the links.
 void share_links(StepGraph& graph, const Layout& layout, Fabric& fabric);

@@ -32,6 +32,21 @@ std::string bus_id(Element element, const char* attribute) {
 
 bool is_gpu_class(int pci_class) { return pci_class >> 16 == 0x03 || pci_class >> 16 == 0x12; }
 
+bool is_named(Element net, std::initializer_list<std::string_view> stems) {
+  const std::string_view name = net.attribute("name").value();
+  return std::ranges::any_of(stems, [&](std::string_view stem) { return name.starts_with(stem); });
+}
+
+bool is_rdma_net(Element net) {
+  return net.attribute("gdr").as_int() > 0 ||
+         is_named(net, {"mlx", "rdma", "roce", "bnxt_re", "ionic", "cxi"});
+}
+
+bool is_container_net(Element net) {
+  return is_named(net, {"docker", "veth", "br-", "virbr", "cni", "cali", "flannel", "cilium", "lxc", "podman",
+                        "tun", "tap", "vxlan", "lo"});
+}
+
 class XmlReader {
  public:
   XmlReader(std::string_view text, const std::string& source) : text_(text), source_(source) {}
@@ -89,6 +104,7 @@ class XmlReader {
     if (const Element stray = system.child("pci")) refuse_at(stray, "a <pci> must be inside a <cpu>");
     const std::string_view first_host = system.child("cpu").attribute("host_hash").value();
     std::set<std::string_view> hosts = {first_host};
+    std::vector<std::pair<int, Element>> unplaced;
     for (const Element cpu : system.children("cpu")) {
       const std::string_view host = cpu.attribute("host_hash").value();
       if (host != first_host && !host.empty() && !first_host.empty()) {
@@ -98,8 +114,12 @@ class XmlReader {
       const int part =
           add(cpu, {.kind = ComponentKind::cpu, .order = {number(cpu, "numaid", -1, most_id, 0), ""}});
       for (const Element pci : cpu.children("pci")) read_pci(pci, part, part, 3);
-      for (const Element nic : cpu.children("nic")) add_nic(nic, nic, {.parent = part});
+      for (const Element nic : cpu.children("nic")) {
+        for (const Element net : nic.children("net")) unplaced.emplace_back(part, net);
+        if (!nic.child("net")) add_nic(nic, nic, {.parent = part});
+      }
     }
+    add_unplaced_nets(unplaced);
     survey_.domain_nodes = hosts.size();
     if (hosts.size() > 1)
       survey_.assume("The {} hosts listed are assumed to be like the first.", hosts.size());
@@ -159,13 +179,43 @@ class XmlReader {
       refuse_at(pci, fmt::format("the node is over the limit of {} GPUs", max_node_gpus));
   }
 
-  // The ports of one <nic> act as one. Speeds are in Mb/s, and -1 if unknown.
+  // Speeds are in Mb/s, and -1 if unknown.
+  double port_gbs(Element net) const { return std::max(0, number(net, "speed", -1, most_id, 0)) / 8000.0; }
+
+  // The ports of one <nic> act as one.
   void add_nic(Element place, Element nic, Survey::Part part) {
     part.kind = ComponentKind::nic;
     part.order.first = number(nic.child("net"), "dev", -1, most_id, most_id);
-    for (const Element net : nic.children("net"))
-      part.port_gbs += std::max(0, number(net, "speed", -1, most_id, 0)) / 8000.0;
+    for (const Element net : nic.children("net")) part.port_gbs += is_container_net(net) ? 0 : port_gbs(net);
     add(place, part);
+  }
+
+  // NCCL puts all interfaces that have no PCI device in one <nic> of a CPU. Those that are not RDMA devices
+  // are bridges, bonds, tunnels or a container's, and carry nothing by themselves. Each is given with its
+  // CPU.
+  void add_unplaced_nets(const std::vector<std::pair<int, Element>>& nets) {
+    const auto add_net = [&](int cpu, Element net, double gbs) {
+      add(net, {.kind = ComponentKind::nic,
+                .parent = cpu,
+                .port_gbs = gbs,
+                .order = {number(net, "dev", -1, most_id, most_id), ""}});
+    };
+    const std::pair<int, Element>* best = nullptr;
+    const auto merit = [&](Element net) { return std::pair(!is_container_net(net), port_gbs(net)); };
+    for (const auto& entry : nets) {
+      if (is_rdma_net(entry.second)) {
+        add_net(entry.first, entry.second, port_gbs(entry.second));
+      } else if (best == nullptr || merit(entry.second) > merit(best->second)) {
+        best = &entry;
+      }
+    }
+    if (best == nullptr) return;
+    if (std::ranges::count(survey_.parts, ComponentKind::nic, &Survey::Part::kind) > 0)
+      return survey_.assume("Interfaces with no PCI device are taken to be virtual, and are left out.");
+    add_net(best->first, best->second, port_gbs(best->second));
+    survey_.assume(
+        "No interface has a PCI device, so {} alone is taken for the NIC, at the speed that it claims.",
+        quote(best->second.attribute("name").value()));
   }
 
   void read_gpu_links(int part, Element gpu) {
@@ -203,14 +253,26 @@ class XmlReader {
     survey_.gpu_links_known =
         survey_.fabric || (pci.child("gpu") && !options.gpu && (!known || known->nvlinks == 0));
     if (known) return survey_.settle_gpu(options, *known, "");
-    if (number(pci, "vendor", 0, most_id, 0) == amd_vendor || pci.child("gpu").attribute("gcn")) {
-      return survey_.settle_gpu(options, gpu_facts("mi300x"), "their vendor");
-    }
+    const auto require_model = [&](const std::string& what) {
+      if (!options.gpu) refuse_at(pci, what + "; give --gpu MODEL, one of " + join(gpu_model_names()));
+      survey_.settle_gpu(options, gpu_facts(*options.gpu), "");
+    };
+    const std::string_view gcn = trim(pci.child("gpu").attribute("gcn").value());
+    if (const GpuFacts* alike = gpu_with_gcn(gcn))
+      return survey_.settle_gpu(options, *alike, fmt::format("their architecture (gcn {})", gcn));
+    if (!gcn.empty() || number(pci, "vendor", 0, most_id, 0) == amd_vendor)
+      return require_model("its AMD GPUs are of no known device or architecture");
     const int architecture = number(pci.child("gpu"), "sm", -1, most_id, 0);
     const GpuFacts* alike = architecture > 0 ? gpu_with(&GpuFacts::architecture, architecture) : nullptr;
-    if (alike)
-      return survey_.settle_gpu(options, *alike,
+    if (alike) {
+      const GpuFacts* card =
+          survey_.fabric ? nullptr : gpu_in_product_name(fmt::format("{} pcie", alike->name));
+      return survey_.settle_gpu(options, card != nullptr ? *card : *alike,
                                 fmt::format("their compute capability (sm {})", architecture));
+    }
+    if (device > 0 && !survey_.gpu_links_known && gpus_.size() > 1)
+      return require_model(fmt::format(
+          "its GPUs are the unknown device {:#06x}, and nothing says if they have NVLink", device));
     const double slot_gbs = survey_.parts[part].link_gbs;
     const char* model = slot_gbs == 0 || slot_gbs > pcie_gbs(4) ? "h100"
                         : slot_gbs > pcie_gbs(3)                ? "a100"

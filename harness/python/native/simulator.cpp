@@ -61,6 +61,11 @@ void bind_simulator(nb::module_& module) {
   nb::class_<Prediction>(module, "Prediction")
       .def_ro("bytes", &Prediction::bytes)
       .def_ro("time_us", &Prediction::time_us)
+      .def_prop_ro(
+          "range_us", [](const Prediction& it) { return std::pair(it.range.low_us, it.range.high_us); },
+          "Meant to hold nine measurements in ten.")
+      .def_ro("extrapolation", &Prediction::extrapolation,
+              "How far it lies beyond a fitted model's measurements.")
       .def_ro("busbw_gbs", &Prediction::bus_gbs)
       .def_ro("algorithm", &Prediction::algorithm)
       .def_ro("bottleneck", &Prediction::bottleneck);

@@ -69,8 +69,10 @@ TEST(Page, NamesFromUsersFilesStayText) {
   const timing::Comparison point{{{1, 8}, Collective::all_reduce, 1024, 10, markup}, 20, "ring/ll", true};
   Page page(markup);
   page.chart(LineChart{markup, {markup}, {markup}, {{markup, {{1, 1}}}}});
-  for (const std::string& html : {simulation_page(model, scenario, {{points}}), page.html(),
-                                  calibration_page({.model = model, .points = {point}}, {}, {&markup, 1})}) {
+  for (const std::string& html :
+       {simulation_page(model, scenario, {{points}}, markup), page.html(),
+        calibration_page({.model = model, .points = {point}}, {},
+                         {.failed = {{markup, 1, {markup}, markup}}, .warnings = {markup}}, markup)}) {
     EXPECT_THAT(html, AllOf(HasSubstr(escaped), Not(HasSubstr("<script")), Not(HasSubstr("\"x\""))));
   }
 }

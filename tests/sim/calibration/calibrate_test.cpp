@@ -21,7 +21,7 @@ Prediction nccl(const Model& model, int nodes, std::uint64_t bytes, const Call& 
 
 // What a machine that follows the model would have measured.
 Measurements measure(const Model& truth, int gpus, std::initializer_list<int> node_counts, int step = 2) {
-  Measurements measurements{.library = truth.library, .gpus = {"NVIDIA H100 80GB HBM3"}};
+  Measurements measurements{.library = truth.library, .gpu = "NVIDIA H100 80GB HBM3"};
   for (const int nodes : node_counts) {
     const JobShape job{nodes, gpus};
     Predictor predictor(truth, {truth.library, job});
@@ -132,7 +132,7 @@ TEST(Model, SurvivesItsFileAndRefusesBadOnes) {
     return error_of(
         [&] { Model::parse("{\"topology\": {\"preset\": \"dgx-1\"},\n" + fields + "}", "m.json"); });
   };
-  EXPECT_THAT(refusal(R"("version": 2)"), HasSubstr("version"));
+  EXPECT_THAT(refusal(R"("version": 3)"), HasSubstr("version"));
   EXPECT_THAT(refusal(R"("parameters": {"network_gbs": 0})"),
               AllOf(HasSubstr("m.json:2"), HasSubstr("network_gbs")));
   EXPECT_THAT(refusal(R"("parameters": {"speed": 1})"), HasSubstr("no such parameter"));

@@ -1,4 +1,4 @@
-#include "calibration/log.h"
+#include "calibration/logs/log.h"
 
 #include <algorithm>
 
@@ -59,7 +59,7 @@ TEST(Log, ReadsTheSameHoweverItWasLaunchedOrPasted) {
     ASSERT_EQ(log.tables.size(), 1);
     EXPECT_EQ(log.tables[0].job, (JobShape{2, 2})) << variant;
     EXPECT_EQ(log.tables[0].collective, Collective::all_reduce);
-    EXPECT_THAT(log.tables[0].gpu, HasSubstr("H100"));
+    EXPECT_THAT(log.tables[0].gpus, ElementsAre(HasSubstr("H100")));
     EXPECT_THAT(times_of(log), ElementsAre(20, 32, 64, 128, 1000, 13000)) << variant;
     EXPECT_THAT(log.warnings, IsEmpty());
   }

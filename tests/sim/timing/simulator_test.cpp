@@ -230,7 +230,7 @@ TEST(Simulator, TheShortcutEqualsTheFullSimulation) {
         const Simulator shortcut(*algorithm, request, topology, conditions);
         if (shortcut.run(1).simulated_ranks == layout.ranks) continue;
         ++folded;
-        conditions.use_symmetry = false;
+        conditions.takes_shortcuts = false;
         const Simulator full(*algorithm, request, topology, conditions);
         for (const std::size_t count : {100, 3 << 20}) {
           SCOPED_TRACE(algorithm->name + " " + describe(call));

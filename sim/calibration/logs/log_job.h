@@ -4,23 +4,23 @@
 #include <string>
 #include <vector>
 
-#include "calibration/log.h"
-#include "calibration/log_lines.h"
+#include "calibration/logs/log.h"
 
 namespace lockstep::timing {
 
 struct TableEvidence {
-  std::string file_name;
-  std::optional<Collective> named;  // By the test's header, or by a command above it.
-  std::vector<RankLine> rank_lines;
-  bool is_split = false;  // Then the rank lines are those of one communicator of several.
-  int gpus_per_thread = 1;
-  double bus_factor = 0;   // Bus bandwidth over size / time, in the row that shows it best.
-  double bus_slack = 1e9;  // How far rounding may have moved that.
-};
+  // `earlier` is the job of the log's table before this one, or null.
+  TableEvidence(const Run& run, const std::string& source, const JobShape* earlier);
 
-// By the header, the hint or the file's name.
-std::optional<Collective> named_collective(const TableEvidence& evidence, const LogHints& hints);
+  std::string file_name;
+  std::optional<Collective> named;
+  std::vector<RankLine> rank_lines;
+  bool is_split = false;  // Then the rank lines are those of the first communicator of several.
+  int gpus_per_thread = 1;
+  Bounds bus_factor;                  // What all rows allow.
+  std::uint64_t size_over_count = 0;  // Or 0.
+  std::optional<JobShape> earlier_job;
+};
 
 // These throw an Error that says which flag to give. `notes` gets a sentence for each guess.
 Collective find_collective(const TableEvidence& evidence, const LogHints& hints);

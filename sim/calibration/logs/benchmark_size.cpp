@@ -1,4 +1,4 @@
-#include "calibration/benchmark_size.h"
+#include "calibration/logs/benchmark_size.h"
 
 namespace lockstep::timing {
 

@@ -1,20 +1,9 @@
-// Reads what nccl-tests prints, and `lockstep bench`: old and new columns, launchers' prefixes, NCCL's own
-// log lines, several tests in one file, and Markdown around them.
+// The tables of a log that a model can be fitted to: what each measured, and on how many GPUs.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
-
-#include "lockstep/types.h"
+#include "calibration/logs/runs.h"
 
 namespace lockstep::timing {
-
-enum class Library { lockstep, nccl };
-std::string_view name(Library library);
-Library parse_library(std::string_view text);
 
 // Who took part in a run.
 struct JobShape {
@@ -26,17 +15,12 @@ struct JobShape {
   int gpus_per_thread = 1;  // A thread launches for its GPUs one after another.
 };
 
-struct LogRow {
-  std::uint64_t bytes;
-  double time_us;  // Out of place.
-  int line;
-};
-
 struct LogTable {
   Collective collective = Collective::all_reduce;
   JobShape job;
-  std::string gpu;  // The product name, or "".
-  std::vector<LogRow> rows;
+  std::vector<std::string> gpus;  // The product names.
+  std::vector<LogRow> rows;       // One or more.
+  bool has_crashed = false;
 };
 
 struct Log {
@@ -44,7 +28,8 @@ struct Log {
   Library library = Library::nccl;
   std::string forced_algorithms;  // NCCL_ALGO, if the log shows it.
   std::string forced_protocols;   // NCCL_PROTO.
-  std::vector<LogTable> tables;   // One or more, none empty.
+  std::vector<LogTable> tables;
+  std::vector<FailedJob> failed;  // Those that crashed or gave no row. With no table, there is one.
   std::vector<std::string> warnings;
 };
 
@@ -55,8 +40,10 @@ struct LogHints {
   std::optional<int> gpus_per_node;
 };
 
-// `source` names the text in messages, and may name the collective. An Error if there is no usable row.
+// `source` names the text in messages, and may name the collective. An Error if a table's job is in doubt.
 Log parse_log(std::string_view text, const std::string& source, const LogHints& hints = {});
 Log read_log(const std::string& path, const LogHints& hints = {});
+
+void validate(const LogHints& hints);
 
 }  // namespace lockstep::timing

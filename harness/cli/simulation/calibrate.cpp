@@ -1,26 +1,39 @@
 #include <cstdio>
 
-#include "calibration/log_lines.h"
+#include "calibration/logs/log_lines.h"
 #include "cli/commands.h"
 #include "cli/common_flags.h"
+#include "cli/simulation/log_files.h"
 #include "harness/reports/timing_reports.h"
 #include "vocabulary/fail.h"
 #include "vocabulary/text.h"
+#include "workload/traces/job_trace.h"
 
 namespace lockstep::cli {
 namespace {
 
 timing::Measurements measurements_from(const Arguments& arguments) {
-  if (!arguments.has("logs")) refuse("name one or more logs of nccl-tests or `lockstep bench`");
+  if (!arguments.has("logs"))
+    refuse("name one or more logs of nccl-tests or `lockstep bench`, or PyTorch profiler traces");
   timing::LogHints hints{.nodes = arguments.integer("--nodes", 1, max_ranks),
                          .gpus_per_node = arguments.integer("--gpus-per-node", 1, max_node_gpus)};
   if (const auto collective = arguments.text("--collective"))
     hints.collective = parse_collective(*collective);
   std::vector<timing::Log> logs;
-  for (const std::string& path : arguments.words("logs")) logs.push_back(timing::read_log(path, hints));
-  timing::Measurements measurements = timing::Measurements::of(logs);
-  if (const auto gpu = arguments.text("--gpu")) measurements.gpus = {gpu_model(*gpu).name};
-  return measurements;
+  workload::JobTrace trace(arguments.has("--assume-world"));
+  for (const std::string& path : workload::files_among(arguments.words("logs"))) {
+    workload::InputFile file(path);
+    if (workload::looks_like_a_trace(file.first_block())) {
+      trace.add(file);
+    } else {
+      logs.push_back(timing::parse_log(file.read_all(), path, hints));
+    }
+  }
+  if (!trace.empty()) {
+    trace.finish();
+    logs.push_back(trace.as_log(hints.gpus_per_node));
+  }
+  return timing::Measurements::of(logs, arguments.text("--gpu"));
 }
 
 std::vector<timing::Comparison> held_out_from(const Arguments& arguments,
@@ -41,7 +54,8 @@ Json errors_of(std::span<const timing::Comparison> points) {
   Json object = Json::object();
   return object.set("points", points.size())
       .set("median_error", timing::error_quantile(points, 0.5))
-      .set("p90_error", timing::error_quantile(points, 0.9));
+      .set("p90_error", timing::error_quantile(points, 0.9))
+      .set("within_range", timing::share_within_range(points));
 }
 
 Json values_of(const timing::Calibration& calibration, const std::vector<timing::Parameter>& parameters) {
@@ -54,7 +68,7 @@ Json values_of(const timing::Calibration& calibration, const std::vector<timing:
 
 Json json_of(const timing::Calibration& calibration) {
   Json outliers = Json::list();
-  for (const auto& [measured, predicted_us, algorithm, is_outlier] : calibration.points) {
+  for (const auto& [measured, predicted_us, algorithm, range, is_outlier] : calibration.points) {
     if (!is_outlier) continue;
     Json point = Json::object();
     point.set("place", measured.place)
@@ -84,22 +98,9 @@ std::string text_of(const timing::Calibration& calibration) {
   return text + "\n" + (outliers.size() > 1 ? harness::in_columns(outliers) : "No point is an outlier.\n");
 }
 
-// As `--out *.log` would. Measurements can't be made again from here.
-void spare_logs(const Arguments& arguments, const char* flag) {
-  const std::optional<std::string> path = arguments.text(flag);
-  if (!path || !OutputFile(*path).replaces_text()) return;
-  try {
-    timing::read_log(*path, {Collective::all_reduce, 1, 1});
-  } catch (const Error&) {
-    return;
-  }
-  refuse("{} would overwrite {}, which is a log; name another file", flag, quote(*path));
-}
-
 ExitStatus calibrate_model(const Arguments& arguments) {
-  spare_logs(arguments, "--out");
-  spare_logs(arguments, "--report");
-  const std::optional<OutputFile> out = arguments.output("--out"), report = arguments.output("--report");
+  const std::optional<OutputFile> out = output_sparing_logs(arguments, "--out"),
+                                  report = output_sparing_logs(arguments, "--report");
 
   const timing::Measurements measurements = measurements_from(arguments);
   for (const std::string& warning : measurements.warnings) fmt::print(stderr, "warning: {}\n", warning);
@@ -109,14 +110,19 @@ ExitStatus calibrate_model(const Arguments& arguments) {
   const std::vector<timing::Comparison> held_out = held_out_from(arguments, measurements, topology);
   const timing::Calibration calibration = timing::calibrate(measurements, topology);
   if (out) out->write(calibration.model.to_json());
-  if (report) report->write(harness::calibration_page(calibration, held_out, measurements.warnings));
+  if (report)
+    report->write(harness::calibration_page(calibration, held_out, measurements, arguments.command_line));
   Json object = json_of(calibration);
   std::string text = text_of(calibration);
   if (!held_out.empty()) {
     object.set("hold_out", errors_of(held_out));
     text += "\nOn points left out of the fit:\n" + harness::in_columns(harness::error_rows(held_out));
   }
-  arguments.print(object.set("warnings", measurements.warnings), text);
+  if (!measurements.failed.empty())
+    text += "\nFailed jobs, which are left out:\n" +
+            harness::in_columns(harness::failure_rows(measurements.failed));
+  arguments.print(
+      object.set("failed", failures_json(measurements.failed)).set("warnings", measurements.warnings), text);
   return agreed;
 }
 
@@ -125,12 +131,16 @@ ExitStatus calibrate_model(const Arguments& arguments) {
 Command calibrate_command() {
   return {"calibrate",
           "Fit a machine's model to its nccl-tests logs",
-          {{"logs", "Output of nccl-tests or `lockstep bench`, all from one machine", Flag::words},
+          {{"logs",
+            "Output of nccl-tests or `lockstep bench`, or one job's PyTorch profiler traces, all from one "
+            "machine",
+            Flag::words},
            {"--out", "Save the model, for `sim --model`"},
            {"--topology", "A preset or file (default: drawn up from the logs)"},
            {"--collective", "For tables whose header does not name it"},
            {"--nodes", "For logs without rank lines"},
-           {"--gpus-per-node", "For logs without rank lines"},
+           {"--gpus-per-node", "For logs without rank lines, and for traces"},
+           {"--assume-world", "A trace's calls that name no group are of all ranks", Flag::toggle},
            {"--hold-out",
             "Also test the model on points left out of a fit: `sizes`, or `nodes:N` for runs on more"},
            {"--report", "Write an HTML page of predicted against measured"},
