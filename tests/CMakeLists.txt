@@ -94,6 +94,7 @@ lockstep_suite(gpu/algorithms WITH gpu/executor)
 lockstep_suite(sim/races LINK lockstep::emulator)
 lockstep_add_kernels(test_races sim/races/litmus.cu CODE compute_75 INCLUDES .)
 lockstep_suite(sim/timing WITH sim/calibration LINK lockstep_timing)
+lockstep_suite(sim/workload WITH sim/diagnosis LINK lockstep_workload lockstep_timing ZLIB::ZLIB)
 lockstep_suite(harness/reports LINK lockstep_harness_library)
 
 lockstep_suite(gpu/device LINK lockstep_device lockstep::emulator GPU)  # With a copy of the layer, for its internals.

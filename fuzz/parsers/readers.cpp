@@ -1,14 +1,18 @@
 #include "parsers/readers.h"
 
 #include <stdexcept>
+#include <utility>
 
 #include "calibration/logs/log.h"
 #include "calibration/model.h"
+#include "diagnosis/diagnosis.h"
 #include "fuzz/corpus.h"
 #include "harness/reports/compare.h"
 #include "lockstep/plan_file.h"
 #include "lockstep/profile.h"
 #include "ptx/module.h"
+#include "workload/traces/replay.h"
+#include "workload/training_step.h"
 
 namespace lockstep::fuzz {
 namespace {
@@ -48,6 +52,29 @@ std::string rewrite_topology(std::string_view text) { return Topology::parse(tex
 std::string rewrite_profile(std::string_view text) { return Profile::parse(text, source).text(); }
 std::string rewrite_model(std::string_view text) { return timing::Model::parse(text, source).to_json(); }
 
+void read_runs(std::string_view text) {
+  timing::parse_log(text, source, {Collective::all_reduce});
+  diagnosis::Diagnosis::of(std::vector{timing::parse_runs(text, source)});
+}
+
+workload::Cluster small_cluster() {
+  return {.model = timing::Model::uncalibrated(Topology::preset("dgx-1").with_nodes(2))};
+}
+
+void time_config(std::string_view text) {
+  const workload::Cluster cluster = small_cluster();
+  workload::CallTimes times(cluster);
+  simulate_training(workload::Transformer::parse(text, source), {.dp = 2, .batch = 2}, cluster, times);
+}
+
+void time_trace(std::string_view text) {
+  workload::JobTrace trace;
+  trace.add([&] { return std::exchange(text, {}); }, source);
+  trace.finish();
+  replay(trace, {.has_timeline = true});
+  replay(trace, small_cluster());
+}
+
 using Text = std::string_view;
 constexpr Reader readers[] = {
     {"case", "tests/cases", round_trip<rewrite_case>},
@@ -58,8 +85,9 @@ constexpr Reader readers[] = {
     {"plan", "tests/gpu/plan/samples", round_trip<rewrite_plan>},
     {"proof", "tests/gpu/plan/samples", [](Text it) { verify(parse_plan_text(it, source)); }},
     {"profile", "fuzz/parsers/samples", round_trip<rewrite_profile>},
-    {"log", "tests/sim/calibration/samples",
-     [](Text it) { timing::parse_log(it, source, {Collective::all_reduce}); }},
+    {"log", "tests/sim/calibration/samples", read_runs},
+    {"config", "tests/sim/workload/samples", time_config},
+    {"trace", "tests/sim/workload/samples", time_trace},
     {"model", "fuzz/parsers/samples", round_trip<rewrite_model>},
     {"ptx", "tests/sim/ptx/samples", [](Text it) { ptx::inspect_text(std::string(it)); }},
     {"fatbin", "tests/sim/ptx/samples", [](Text it) { ptx::inspect_image(it); }},

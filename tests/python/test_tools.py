@@ -57,6 +57,7 @@ def test_the_simulator_agrees_with_the_command(library):
     flags = f"--topology dgx-h100 --nodes 2 --bytes 1K,16M --library {library} --straggler 3:50 --json"
     expected = json.loads(command("sim", *flags.split()).stdout)["points"]
     assert [it.time_us for it in points] == pytest.approx([it["time_us"] for it in expected])
+    assert points[0].range_us == pytest.approx(expected[0]["range_us"])
     assert [it.algorithm for it in points] == [it["algorithm"] for it in expected]
 
 

@@ -118,7 +118,9 @@ class GpuGraphMaker {
       const bool may_block =
           event.kind == launch ? event.end_us - event.start_us > slow_launch_us
                                : event.kind >= copy && event.kind <= device_sync && event.kind != wait_event;
-      if (may_block || event.kind == step) all.push_back({event.end_us, i, true});
+      // A wait that ends with its step, give or take the rounding, is a part of it.
+      if (may_block) all.push_back({std::max(event.end_us - kernel_gap_us, event.start_us), i, true});
+      if (event.kind == step) all.push_back({event.end_us, i, true});
     }
     // At one instant the host goes first, and what ends before what starts.
     const auto place = [&](const Moment& it) {

@@ -110,7 +110,8 @@ class CallFinder {
         seen_.insert(entry->second);
         continue;
       }
-      add(entry->second, notes.empty() && !pending.empty() ? std::vector{pending.back()->note} : notes);
+      const int unusable = own >= 0 || pending.empty() ? own : pending.back()->note;  // For the refusal.
+      add(entry->second, notes.empty() && unusable >= 0 ? std::vector{unusable} : notes);
       for (const ProfileEvent* note : pending) claimed_until_us_ = std::max(claimed_until_us_, note->end_us);
       pending.clear();
     }

@@ -31,11 +31,10 @@ std::map<LinkId, int> ring_loads(const Topology& topology, const Layout& layout)
 }
 
 TEST(Presets, HaveTheirMachinesDevices) {
-  const std::map<std::string, std::vector<int>> expected = {{"dgx-h100", {8, 8, 28, 8}},
-                                                            {"dgx-a100", {8, 8, 28, 8}},
-                                                            {"dgx-1", {8, 4, 16, 8}},
-                                                            {"pcie-8", {8, 2, 0, 8}},
-                                                            {"gb200-nvl72", {4, 4, 6, 72}}};
+  const std::map<std::string, std::vector<int>> expected = {
+      {"dgx-h100", {8, 8, 28, 8}}, {"dgx-a100", {8, 8, 28, 8}},    {"dgx-b200", {8, 8, 28, 8}},
+      {"dgx-b300", {8, 8, 28, 8}}, {"gb300-nvl72", {4, 4, 6, 72}}, {"dgx-1", {8, 4, 16, 8}},
+      {"pcie-8", {8, 2, 0, 8}},    {"gb200-nvl72", {4, 4, 6, 72}}};
   for (const std::string& name : Topology::preset_names()) {
     const Topology t = Topology::preset(name);
     EXPECT_EQ((std::vector{t.gpus_per_node(), t.nics_per_node(), t.nvlink_pairs(), t.total_gpus()}),

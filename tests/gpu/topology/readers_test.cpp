@@ -186,6 +186,34 @@ TEST(NcclXml, ReadsTheHostsOfAnNvlinkDomain) {
   EXPECT_EQ(topology.link(topology.find_link("node1/gpu0->cpu0")).bandwidth_gbs, 225);
 }
 
+// `gpu` has the attributes of each of two, and `nics` follows them.
+std::string two_gpus(std::string_view gpu, std::string_view inside = "", std::string_view nics = "") {
+  return fmt::format(
+      R"(<system version="1"><cpu numaid="0"><pci busid="0000:01:00.0" class="0x030200" {0}>{1}</pci>
+                        <pci busid="0000:02:00.0" class="0x030200" {0}>{1}</pci>{2}</cpu></system>)",
+      gpu, inside, nics);
+}
+
+TEST(NcclXml, DoesNotGuessAnotherGpu) {
+  EXPECT_EQ(Topology::parse(two_gpus("", R"(<gpu gcn="910"/>)"), "x").gpu().name.substr(0, 5), "mi250");
+  EXPECT_THAT(error_in(two_gpus("", R"(<gpu gcn="gfx1201"/>)")), HasSubstr("--gpu"));
+  EXPECT_THAT(error_in(two_gpus(R"(vendor="0x10de" device="0x7777")")), HasSubstr("--gpu"));
+  // An H100, an A100 and an L40S, each as a PCIe card.
+  for (const char* device : {"0x2331", "0x20b5", "0x26b9"})
+    EXPECT_FALSE(Topology::parse(two_gpus(fmt::format(R"(vendor="0x10de" device="{}")", device)), "x")
+                     .has_nvlink(0, 1))
+        << device;
+}
+
+TEST(NcclXml, AContainersInterfacesAreNoNic) {
+  constexpr std::string_view nics =
+      R"(<nic><net name="docker0" dev="0" speed="10000"/><net name="eth0" dev="1" speed="1000"/>
+                                            <net name="veth1" dev="2" speed="10000"/></nic>)";
+  const Topology topology =
+      Topology::parse(two_gpus(R"(vendor="0x10de" device="0x26b9")", "", nics), "x").with_nodes(2);
+  EXPECT_EQ(route_gbs(topology, 0, 2), 0.125);
+}
+
 TEST(NcclXml, NamesItsFaults) {
   const char* sample = "three_gpus.xml";
   EXPECT_THAT(error_after(sample, "</nic>", ""), AllOf(HasSubstr("f:12:"), HasSubstr("not valid XML")));

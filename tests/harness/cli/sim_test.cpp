@@ -35,6 +35,31 @@ TEST(SimCommand, ChecksAndDrawsTheFastestOfSeveralAlgorithms) {
   EXPECT_EQ(JsonField::read(trace)["otherData"]["time_us"].number(), point["time_us"].number());
 }
 
+TEST(SimCommand, SaysHowSureItIsAndWhatWasAsked) {
+  const TemporaryFolder folder;
+  const std::string model = folder.path_of("model.json"), page = folder.path_of("sim.html");
+  const JsonField fit =
+      lockstep_json({"calibrate", two_node_log,
+                     folder.write("dead.log", "srun: error: left: task 0: Killed\n"), "--out", model});
+  EXPECT_EQ(strings_at(fit["failed"], "log"), Words{folder.path_of("dead.log")});
+  const Outcome outcome = run_without_gpu({"sim", "--model", model, "--nodes", "16", "--slow-link",
+                                           "node3/nic0->leaf0.rail0:0.5", "--report", page});
+  EXPECT_THAT(outcome.out, AllOf(HasSubstr("range (us)"), HasSubstr("8x in nodes"), HasSubstr("assumed")));
+  EXPECT_THAT(read_text_file(page),
+              AllOf(HasSubstr("lockstep sim --model"), HasSubstr("rail0 runs at 50%"),
+                    HasSubstr("</i>healthy<"), HasSubstr("measured on 2 x 2 GPUs"), HasSubstr("<polygon")));
+}
+
+TEST(SimCommand, TakesAPlanFile) {
+  const std::string plan = "tests/gpu/plan/samples/exchange.json";
+  const JsonField result =
+      lockstep_json({"sim", "--topology", "dgx-h100", "--algorithm", plan, "--bytes", "1M", "--data"});
+  EXPECT_EQ(result["ranks"].number(), JsonField::read(plan)["ranks"].number());
+  EXPECT_EQ(strings_at(result["points"], "algorithm"), Words{plan});
+  EXPECT_THAT(refusal_of({"sim", "--topology", "dgx-h100", "--nodes", "64", "--algorithm", plan}),
+              HasSubstr("ranks"));
+}
+
 TEST(SimCommand, StagingCostsTime) {
   const auto one_node_us = [](Words flags) {
     flags.insert(flags.begin(), {"sim", "--topology", "dgx-h100", "--bytes", "16M", "--algorithm", "direct"});

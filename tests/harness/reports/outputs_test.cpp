@@ -66,7 +66,8 @@ TEST(Page, NamesFromUsersFilesStayText) {
   const timing::Model model = timing::Model::uncalibrated(Topology(blueprint));
   const timing::Scenario scenario{timing::Library::lockstep, {2, 8}};
   const std::vector<timing::Prediction> points = {timing::Predictor(model, scenario).predict(1 << 26)};
-  const timing::Comparison point{{{1, 8}, Collective::all_reduce, 1024, 10, markup}, 20, "ring/ll", true};
+  const timing::Comparison point{
+      {{1, 8}, Collective::all_reduce, 1024, 10, markup}, 20, "ring/ll", {15, 25}, true};
   Page page(markup);
   page.chart(LineChart{markup, {markup}, {markup}, {{markup, {{1, 1}}}}});
   for (const std::string& html :

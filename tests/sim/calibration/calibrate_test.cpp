@@ -106,6 +106,34 @@ TEST(Calibrate, SaysWhatOneNodeCannotShow) {
   EXPECT_THAT(error_of([&] { hold_out_nodes(measure(truth, 8, {1}), 8); }), HasSubstr("0 to predict"));
 }
 
+TEST(Calibrate, RangesWidenAwayFromTheMeasurementsAndSurviveTheFile) {
+  Model truth = h100();
+  truth.library = Library::nccl;
+  const Model model = Model::parse(calibrate(measure(truth, 8, {1, 2, 4})).model.to_json(), "m.json");
+  const auto width = [](const Prediction& it) { return it.range.high_us / it.range.low_us; };
+  const Prediction near = nccl(model, 4, 1 << 20), far = nccl(model, 256, 1 << 20);
+  EXPECT_EQ(near.extrapolation, "no");
+  EXPECT_EQ(far.extrapolation, "64x in nodes");
+  EXPECT_LT(width(near), 1.2);
+  EXPECT_GT(width(far), 1.5 * width(near));
+  EXPECT_TRUE(far.range.holds(nccl(truth, 256, 1 << 20).time_us));
+  EXPECT_GT(width(nccl(truth, 4, 1 << 20)), 2 * width(near));
+}
+
+TEST(Predictor, ScalesUpWhatIsTooLargeToSimulate) {
+  Scenario scenario{Library::lockstep, {512, 8}, {.algorithm = "node_tree"}};
+  scenario.takes_shortcuts = false;
+  const Prediction full = Predictor(h100(), scenario).predict(1 << 24);
+  EXPECT_EQ(full.simulated_nodes, 0);
+  scenario.takes_shortcuts = true;
+  scenario.job.nodes = 131'072;
+  scenario.stragglers = {{1'000'000, 500}};
+  const Prediction scaled = Predictor(h100(), scenario).predict(1 << 24);
+  EXPECT_GT(scaled.simulated_nodes, 0);
+  // Its tree has 17 levels in place of 9.
+  EXPECT_THAT((scaled.time_us - 500) / full.time_us, AllOf(testing::Gt(1.3), testing::Lt(17.0 / 9)));
+}
+
 TEST(Calibrate, FitsOurOwnPlans) {
   Model truth = h100();
   truth.values[own_launch_us] = 9;
@@ -138,17 +166,6 @@ TEST(Model, SurvivesItsFileAndRefusesBadOnes) {
   EXPECT_THAT(refusal(R"("parameters": {"speed": 1})"), HasSubstr("no such parameter"));
   EXPECT_THAT(refusal(R"("nccl": {"protocols": "fast"})"), HasSubstr("use ll, ll128, simple"));
   EXPECT_THAT(error_of([] { Model::parse("{}", "m.json"); }), HasSubstr("not a model"));
-}
-
-TEST_F(SharedLogs, SmallRunsPredictLargeOnes) {
-  for (const char* name : {"alps-a", "alps-b"})
-    EXPECT_LT(error_quantile(hold_out_nodes(series(name), 8), 0.5), 0.15) << name;
-}
-
-TEST_F(SharedLogs, SomeSizesPredictTheOthers) {
-  for (const char* name : {"aicr", "aws-p4d_", "aws-p5_", "dgx-a100-k8s", "dgx-h100", "gcp", "h100-4of8",
-                           "mi350x", "superbench", "v100"})
-    EXPECT_LT(error_quantile(hold_out_sizes(series(name)), 0.5), 0.05) << name;
 }
 
 TEST_F(SharedLogs, AllReducePredictsAllGatherAndAllToAll) {

@@ -32,6 +32,10 @@ std::vector<double> times_of(const Log& log) {
   return times;
 }
 
+std::string refusal_to_fit(const std::string& text, const std::string& source = "x.log") {
+  return error_of([&] { Measurements::of(std::vector{parse_log(text, source)}); });
+}
+
 TEST(Log, ReadsTheSameHoweverItWasLaunchedOrPasted) {
   const std::string text = sample();
   for (const std::string& variant : {
@@ -87,7 +91,7 @@ TEST(Log, RowsThatFailedTheirCheckAreReportedAndLeftOut) {
 TEST(Log, AllToAllMayBeWrongInPlace) {
   const std::string row = "1000000 62500 float 10.0 100.00 75.00 0e+00 10.0 100.00 75.00 1e+00\n";
   EXPECT_THAT(times_of(parse_log(row, "alltoall_n1x4.log")), ElementsAre(10));
-  EXPECT_THAT(error_of([&] { parse_log(row, "all_gather_n1x4.log"); }), HasSubstr("failed its check"));
+  EXPECT_THAT(refusal_to_fit(row, "all_gather_n1x4.log"), HasSubstr("failed its check"));
 }
 
 TEST(Log, OneOfSeveralCommunicatorsStandsForAll) {
@@ -130,13 +134,10 @@ TEST(Log, NotesForcedSettingsAndOurOwnBench) {
 }
 
 TEST(Log, RefusesWhatHasNoUsableRow) {
-  EXPECT_THAT(error_of([] { parse_log("", "x.log"); }), HasSubstr("x.log: no row"));
-  EXPECT_THAT(error_of([] { parse_log(replaced(sample(), "all_reduce", "hypercube"), "x.log"); }),
-              HasSubstr("hypercube"));
-  EXPECT_THAT(error_of([] { parse_log(replaced(sample(), "all_reduce", "alltoallv"), "x.log"); }),
-              HasSubstr("alltoallv"));
-  EXPECT_THAT(error_of([] { parse_log(replaced(sample(), " time", " cputime"), "x.log"); }),
-              HasSubstr("-C 1"));
+  EXPECT_THAT(refusal_to_fit(""), HasSubstr("x.log: no row"));
+  EXPECT_THAT(refusal_to_fit(replaced(sample(), "all_reduce", "hypercube")), HasSubstr("hypercube"));
+  EXPECT_THAT(refusal_to_fit(replaced(sample(), "all_reduce", "alltoallv")), HasSubstr("alltoallv"));
+  EXPECT_THAT(refusal_to_fit(replaced(sample(), " time", " cputime")), HasSubstr("-C 1"));
   EXPECT_THAT(error_of([] { parse_log(sample(), "x.log", {.gpus_per_node = 0}); }),
               HasSubstr("from 1 to 128"));
 }
@@ -156,9 +157,12 @@ TEST_F(SharedLogs, AreAllReadAsTheirIndexSays) {
                                     [&](auto& it) { return it.collective == parse_collective(cells[2]); });
     ASSERT_NE(table, log.tables.end());
     EXPECT_EQ(table->job.gpus_per_node, number(4));
-    EXPECT_EQ(table->job.nodes, number(5));
+    // That file's bus bandwidths are those of 128 ranks.
+    EXPECT_EQ(table->job.nodes, cells[0].starts_with("coreweave-gb200_n36x") ? 32 : number(5));
     EXPECT_GE(table->rows.front().line, number(cells.size() - 4));
-    EXPECT_EQ(table->rows.back().line, number(cells.size() - 3));
+    const auto last = std::find_if(log.tables.rbegin(), log.tables.rend(),
+                                   [&](auto& it) { return it.collective == table->collective; });
+    EXPECT_EQ(last->rows.back().line, number(cells.size() - 3));
     ++entries;
   }
   EXPECT_GT(entries, 50);
