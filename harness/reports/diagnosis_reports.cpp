@@ -13,9 +13,11 @@ namespace {
 constexpr std::size_t most_matrix_hosts = 128;
 
 std::string summary_of(const diagnosis::Diagnosis& found) {
-  const std::string_view verdict = !found.is_healthy()  ? ""
-                                   : found.compared > 0 ? " None is slow."
-                                                        : " Give runs of one test on different hosts.";
+  const std::string_view verdict =
+      !found.is_healthy() ? ""
+      : found.compared > 0
+          ? found.warnings.empty() ? " None is slow." : " None of those is slow, but see the warnings."
+          : " Give runs of one test on different hosts.";
   return fmt::format("Hosts: {}. Runs: {}, of which {} failed and {} have a like run to be compared with.{}",
                      found.hosts.size(), found.runs, found.failed.size(), found.compared, verdict);
 }
@@ -106,11 +108,10 @@ std::string page_of(const diagnosis::Diagnosis& diagnosis, const std::string& co
   Page page("Diagnosis of a cluster's nccl-tests runs", command);
   page.paragraph(summary_of(diagnosis));
   page.heading("Hosts against hosts");
-  page.paragraph(fmt::format(
-      "A cell has the slowest run that both hosts were in, and a cross is a failed job. The usual time is "
-      "that of "
-      "the run a quarter of the way from the fastest. Of more than {} hosts, a matrix has the slowest.",
-      most_matrix_hosts));
+  page.paragraph(
+      fmt::format("A cell has the slowest run that both hosts were in, and a cross is a failed job. Of more "
+                  "than {} hosts, a matrix has the slowest.",
+                  most_matrix_hosts));
   for (const diagnosis::Series& series : diagnosis.series) {
     if (std::ranges::any_of(series.runs, [](const HostRun& it) { return it.large_slowdown.has_value(); }))
       page.chart(matrix_of(diagnosis, series, &HostRun::large_slowdown));

@@ -57,14 +57,15 @@ Rows call_rows(const workload::Step& step) {
 }
 
 Rows layout_rows(std::span<const workload::RankedLayout> layouts) {
-  Rows rows = {{"layout", "step (ms)", "range (ms)", "memory (GiB)", "computation", "tp", "pp", "dp", "ep"}};
+  Rows rows = {{"step (ms)", "range (ms)", "memory (GiB)", "computation", "tp", "pp", "dp", "ep", "layout"}};
   for (const auto& [training, memory_bytes, step] : layouts) {
-    rows.push_back({workload::flags_of(training), milliseconds(step.step_us, step),
+    rows.push_back({milliseconds(step.step_us, step),
                     milliseconds(step.range.low_us, step) + " to " + milliseconds(step.range.high_us, step),
                     fmt::format("{:.1f}", memory_bytes / 0x1p30)});
     const std::vector<double> parts = parts_us(step);
     for (std::size_t i = 0; i <= workload::parallelisms; ++i)
       rows.back().push_back(fmt::format("{:.0f}%", 100 * parts[i] / step.step_us));
+    rows.back().push_back(workload::flags_of(training));
   }
   return rows;
 }

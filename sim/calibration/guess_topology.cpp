@@ -129,7 +129,7 @@ std::vector<GuessedTopology> guess_topologies(const Measurements& measurements) 
   Blueprint blueprint{.name = "calibrated", .pcie_peers = PciePeers::all};
   const GpuFacts& facts = find_gpu(measurements, blueprint.assumptions);
   blueprint.gpu = facts.model();
-  int gpus = 1;
+  int gpus = std::max(measurements.node_gpus, 1);
   for (const Measurement& point : measurements.points) gpus = std::max(gpus, point.job.gpus_per_node);
   if (const int rack = rack_nodes(measurements.points);
       facts.name.starts_with("gb") && gpus <= 4 && rack > 1) {

@@ -51,7 +51,7 @@ std::string keep_one_gpu(std::vector<Source>& sources, const std::optional<std::
     for (const std::string& product : source.table->gpus)
       models.try_emplace(model_of(product), product, source);
   }
-  const std::string model = wanted ? gpu_model(*wanted).name : "";
+  std::string model = wanted ? gpu_model(*wanted).name : "";
   if (models.size() <= 1) return wanted || models.empty() ? model : models.begin()->second.first;
   const auto& [one, one_source] = models.begin()->second;
   const auto& [other, other_source] = models.rbegin()->second;
@@ -86,7 +86,8 @@ void require_agreement(const std::vector<Source>& sources) {
   std::map<std::tuple<Collective, int, int>, std::vector<Source>> repeats;
   for (const Source& it : sources)
     repeats[{it.table->collective, it.table->job.nodes, it.table->job.gpus_per_node}].push_back(it);
-  for (const auto& [key, same] : repeats) {
+  for (const auto& job : repeats) {
+    const std::vector<Source>& same = job.second;
     std::map<std::uint64_t, double> first_us;
     for (const LogRow& row : same[0].table->rows) {
       if (row.bytes >= least_steady_bytes) first_us.emplace(row.bytes, row.time_us);
@@ -141,6 +142,7 @@ Measurements Measurements::of(std::span<const Log> logs, const std::optional<std
   Measurements all;
   for (const Log& log : logs) {
     all.warnings.insert(all.warnings.end(), log.warnings.begin(), log.warnings.end());
+    all.node_gpus = std::max(all.node_gpus, log.node_gpus);
     all.failed.insert(all.failed.end(), log.failed.begin(), log.failed.end());
   }
   std::vector<Source> sources = usable_tables(logs);

@@ -23,7 +23,8 @@ struct Measurements {
   static Measurements of(std::span<const Log> logs, const std::optional<std::string>& gpu = {});
 
   Library library = Library::nccl;
-  std::string gpu;  // A product's or a model's name, or "".
+  std::string gpu;    // A product's or a model's name, or "".
+  int node_gpus = 0;  // If a log says how many a node has.
   NcclSettings forced;
   std::vector<Measurement> points;
   std::vector<FailedJob> failed;

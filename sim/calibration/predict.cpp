@@ -127,8 +127,9 @@ void Predictor::slow_nccl_links() {
 
 Call Predictor::call_of(std::uint64_t bytes) const {
   Call call = scenario_.call;
-  const std::uint64_t row_bytes = blocks_in_size(call.collective, scenario_.job.ranks()) * size_of(call.type);
-  call.count = (bytes + row_bytes - 1) / row_bytes;
+  const std::uint64_t row_bytes =
+      blocks_in_size(call.collective, scenario_.job.ranks()) * size_of(call.type) * scenario_.count_multiple;
+  call.count = (bytes + row_bytes - 1) / row_bytes * scenario_.count_multiple;
   return call;
 }
 

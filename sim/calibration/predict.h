@@ -25,6 +25,9 @@ struct Scenario {
   // process.
   bool has_registered_buffers = false;
   bool stages_on_host = false;  // As where NICs can't reach GPU memory.
+  // What a plan file may need.
+  Placement placement = Placement::any;
+  std::uint64_t count_multiple = 1;
 };
 
 struct Prediction {
@@ -55,7 +58,11 @@ class Predictor {
   // The rest is for the library's own plans.
   Call call_of(std::uint64_t bytes) const;  // Blocks are rounded up to whole elements.
   Request request_of(const Call& call) const {
-    return {.call = call, .layout = layout_, .access = access_, .has_switch = has_switch_};
+    return {.call = call,
+            .layout = layout_,
+            .access = access_,
+            .placement = scenario_.placement,
+            .has_switch = has_switch_};
   }
   SharedAlgorithm choose(const Call& call) const {
     return scenario_.algorithms.decide(request_of(call)).algorithm;

@@ -167,6 +167,14 @@ Diagnosis Diagnosis::of(std::span<const timing::Runs> logs) {
       diagnosis.warnings.push_back(
           fmt::format("{}: no run of {} on other hosts has its sizes, so its speed is not judged",
                       alone->place, series.name));
+    if (series.has_mixed_sizes)
+      diagnosis.warnings.push_back(fmt::format(
+          "the runs of {} have different sizes, and each is compared only with those that have its own",
+          series.name));
+    if (std::ranges::any_of(series.runs,
+                            [](const HostRun& run) { return run.small_slowdown && !run.large_slowdown; }))
+      diagnosis.warnings.push_back(fmt::format(
+          "runs of {} have no size over 64 KiB to compare, so their bandwidth is not judged", series.name));
     diagnosis.compared += std::ranges::count_if(
         series.runs, [](const HostRun& run) { return run.large_slowdown || run.small_slowdown; });
     explain_slow_runs(diagnosis, series, {&HostRun::large_slowdown, &Series::large_limit, "large"});

@@ -11,7 +11,6 @@
 namespace lockstep::diagnosis {
 namespace {
 
-constexpr std::uint64_t least_large_bytes = 1 << 20;
 constexpr std::uint64_t most_small_bytes = 64 << 10;
 constexpr double least_large_limit = 1.15;
 constexpr double least_small_limit = 2;
@@ -22,16 +21,27 @@ double quantile_of(std::vector<double> values, double share) {
   return values[static_cast<std::size_t>(share * static_cast<double>(values.size() - 1))];
 }
 
-// Most runs may be slow, so the noise is judged by the best quarter. Those two quantiles of a normal
-// distribution are one deviation apart.
-double limit_of(const Series& series, std::optional<double> HostRun::*slowdown, double least) {
+// Most runs may be slow, so the usual ones are the fastest, up to the first gap among their times. Only a
+// wide gap counts among the first quarter, which may just be lucky. Makes each slowdown relative to their
+// median, and returns the limit that their noise allows.
+double settle(Series& series, std::optional<double> HostRun::*slowdown, double least_limit) {
+  constexpr double gap = 0.08, wide_gap = 0.18, deviation_over_mad = 1.48;
   std::vector<double> logs;
   for (const HostRun& run : series.runs) {
     if (run.*slowdown) logs.push_back(std::log((run.*slowdown).value_or(1)));
   }
-  constexpr std::size_t least_runs = 12;
-  if (logs.size() < least_runs) return least;
-  return std::max(least, std::exp(deviations * (quantile_of(logs, 0.25) - quantile_of(logs, 0.05))));
+  if (logs.empty()) return least_limit;
+  std::ranges::sort(logs);
+  std::size_t usual = 1;
+  while (usual < logs.size() && logs[usual] - logs[usual - 1] < (4 * usual <= logs.size() ? wide_gap : gap))
+    ++usual;
+  logs.resize(usual);
+  const double middle = quantile_of(logs, 0.5);
+  for (HostRun& run : series.runs) {
+    if (std::optional<double>& own = run.*slowdown) *own /= std::exp(middle);
+  }
+  for (double& value : logs) value = std::abs(value - middle);
+  return std::max(least_limit, std::exp(deviations * deviation_over_mad * quantile_of(logs, 0.5)));
 }
 
 void compare_runs(Series& series, const std::vector<const timing::Run*>& runs) {
@@ -43,6 +53,10 @@ void compare_runs(Series& series, const std::vector<const timing::Run*>& runs) {
       if (run->failure.empty()) times_us[bytes].push_back(time_us);
     }
   }
+  const auto differs = [&](const auto& entry) {
+    return entry.second.size() != times_us.begin()->second.size();
+  };
+  series.has_mixed_sizes = std::ranges::any_of(times_us, differs);
   std::map<std::uint64_t, double> usual_us;
   for (const auto& [bytes, all_us] : times_us) {
     if (all_us.size() > 1) usual_us[bytes] = quantile_of(all_us, 0.25);
@@ -55,14 +69,14 @@ void compare_runs(Series& series, const std::vector<const timing::Run*>& runs) {
     }
     std::vector<double> large, small;
     for (const auto& [bytes, ratio] : ratios) {
-      if (bytes >= std::max(ratios.rbegin()->first / 16, least_large_bytes)) large.push_back(ratio);
+      if (bytes >= std::max(ratios.rbegin()->first / 16, most_small_bytes + 1)) large.push_back(ratio);
       if (bytes <= most_small_bytes) small.push_back(ratio);
     }
     if (!large.empty()) series.runs[i].large_slowdown = quantile_of(large, 0.5);
     if (small.size() > 2) series.runs[i].small_slowdown = quantile_of(small, 0.5);
   }
-  series.large_limit = limit_of(series, &HostRun::large_slowdown, least_large_limit);
-  series.small_limit = limit_of(series, &HostRun::small_slowdown, least_small_limit);
+  series.large_limit = settle(series, &HostRun::large_slowdown, least_large_limit);
+  series.small_limit = settle(series, &HostRun::small_slowdown, least_small_limit);
 }
 
 std::string series_name(const timing::Runs& log, const timing::Run& run, std::size_t hosts) {

@@ -20,6 +20,7 @@ struct HostRun {
 struct Series {
   std::string name;  // "all_reduce on 2 x 8 GPUs"
   std::vector<HostRun> runs;
+  bool has_mixed_sizes = false;
   double large_limit = 0;  // A slowdown past these is no noise.
   double small_limit = 0;
 };

@@ -1,5 +1,7 @@
 #include "workload/layout_search.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "vocabulary/fail.h"
@@ -16,17 +18,29 @@ std::vector<int> divisors_of(int number, std::optional<int> fixed, int most = IN
   return divisors;
 }
 
+// Nothing where they are even. The last stage has the head and the first the embedding, so they are the first
+// to get fewer.
+std::vector<int> uneven_stages(int layers, int stages) {
+  if (layers % stages == 0 || layers < stages) return {};
+  std::vector<int> counts(stages, layers / stages + 1);
+  const int fewer = stages - layers % stages;
+  for (int i = 0; i < fewer; ++i) --counts[i == 0 ? stages - 1 : i - 1];
+  return counts;
+}
+
 // Tensor parallelism stays within an NVLink domain, and FSDP takes a pipeline's place, unless they are asked
 // for.
 std::vector<Training> shapes_of(const Transformer& model, Training training, const FixedChoices& fixed,
                                 const Cluster& cluster) {
   std::vector<Training> shapes;
+  const bool has_own_stages = !training.stage_layers.empty();
   const int domain_ranks = cluster.gpus_per_node * cluster.model.topology.network().nvlink_domain_nodes;
   for (const int tp : divisors_of(cluster.ranks(), fixed.tp, domain_ranks)) {
     for (const int pp : divisors_of(cluster.ranks() / tp, fixed.pp, model.layers())) {
       training.tp = tp;
       training.pp = pp;
       training.dp = cluster.ranks() / tp / pp;
+      if (!has_own_stages) training.stage_layers = uneven_stages(model.layers(), pp);
       if (training.dp != fixed.dp.value_or(training.dp)) continue;
       for (const int ep : divisors_of(training.dp, fixed.ep, std::max(model.experts, 1))) {
         training.ep = ep;
@@ -56,8 +70,11 @@ std::vector<Training> variants_of(Training training, const FixedChoices& fixed) 
 }  // namespace
 
 std::string flags_of(const Training& training) {
-  return fmt::format("--tp {} --pp {} --dp {} --ep {} --microbatch {} --shard {}", training.tp, training.pp,
-                     training.dp, training.ep, training.microbatch, name(training.sharding));
+  const std::string stages = training.stage_layers.empty()
+                                 ? ""
+                                 : fmt::format(" --stage-layers {}", fmt::join(training.stage_layers, ","));
+  return fmt::format("--tp {} --pp {} --dp {} --ep {} --microbatch {} --shard {}{}", training.tp, training.pp,
+                     training.dp, training.ep, training.microbatch, name(training.sharding), stages);
 }
 
 LayoutSearch LayoutSearch::run(const Transformer& model, const Training& common, const FixedChoices& fixed,

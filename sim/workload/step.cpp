@@ -1,6 +1,7 @@
 #include "workload/step.h"
 
 #include <algorithm>
+#include <optional>
 
 namespace lockstep::workload {
 namespace {
@@ -39,27 +40,31 @@ class Accounts {
 
  private:
   // A wait for another stage is the pipeline's bubble. One for another rank goes to the call at which the two
-  // meet.
+  // meet, or at the step's end to whatever joins the ranks.
   void charge(const Window& gap, TaskId last) {
-    Activity meeting = Activity::idle;
+    std::optional<Activity> meeting;
     for (TaskId id = last; gap.to_us > gap.from_us && id != no_task && times_[id].end_us > gap.from_us;
          id = times_[id].cause) {
       const Task& task = graph_.tasks[id];
       const Track& track = graph_.tracks[task.track];
-      const bool communicates = task.activity < Activity::compute;
-      const Activity others = track.stage != own_.stage ? Activity::pp
-                              : track.rank != own_.rank ? meeting
-                                                        : Activity::idle;
-      const bool is_own_call = task.activity == Activity::dp || (communicates && track.stage == own_.stage);
-      spent(is_own_call ? task.activity : others) += gap.overlap_us(times_[id].start_us, times_[id].end_us);
-      spent(others) += gap.overlap_us(times_[id].start_us - task.delay_us, times_[id].start_us);
-      if (communicates) meeting = task.activity;
+      const bool is_own = track.rank == own_.rank, is_own_stage = track.stage == own_.stage;
+      const Activity wait = !is_own_stage ? Activity::pp
+                            : is_own      ? Activity::idle
+                                          : meeting.value_or(between_ranks_);
+      const bool is_own_call = task.activity < Activity::compute && (is_own || track.is_shared);
+      const bool is_last_call = task.activity < Activity::compute && is_own_stage && !meeting;
+      spent(is_own_call || is_last_call ? task.activity : wait) +=
+          gap.overlap_us(times_[id].start_us, times_[id].end_us);
+      spent(wait) += gap.overlap_us(times_[id].start_us - task.delay_us, times_[id].start_us);
+      if (is_own_call) meeting = task.activity;
     }
   }
 
   const TaskGraph& graph_;
   const std::vector<TaskTime>& times_;
   const Track& own_;
+  Activity between_ranks_ =
+      std::ranges::count(graph_.tasks, Activity::pp, &Task::activity) > 0 ? Activity::pp : Activity::dp;
   std::array<double, static_cast<int>(Activity::idle) + 1> spent_us_{};
 };
 
@@ -83,7 +88,7 @@ std::vector<TaskId> busiest_computation(const StepTasks& tasks, const std::vecto
 }
 
 // Calls that differ only in who makes them count as one kind, with the slowest's time and the most that any
-// stream makes.
+// rank makes.
 std::vector<CallCount> count_calls(const StepTasks& tasks, const Traffic& traffic) {
   using Kind = std::tuple<Activity, Collective, int, std::uint64_t>;
   std::map<std::pair<int, int>, int> counts;  // By transfer and track.
@@ -91,15 +96,17 @@ std::vector<CallCount> count_calls(const StepTasks& tasks, const Traffic& traffi
     if (task.transfer >= 0) ++counts[{task.transfer, task.track}];
   }
   std::map<Kind, CallCount> kinds;
-  std::map<std::pair<Kind, int>, double> by_track;
+  std::map<std::pair<Kind, int>, double> by_rank;
   for (const auto& [where, count] : counts) {
     const CallSummary& call = traffic.calls()[where.first];
     const Kind key{call.activity, call.collective, call.ranks, call.bytes};
     CallCount& kind = kinds[key];
     if (call.time_us > kind.call.time_us) kind.call = call;
-    kind.count = std::max(kind.count, by_track[{key, where.second}] += 1.0 * count / tasks.steps);
+    kind.count = std::max(kind.count,
+                          by_rank[{key, tasks.graph.tracks[where.second].rank}] += 1.0 * count / tasks.steps);
   }
   std::vector<CallCount> calls;
+  calls.reserve(kinds.size());
   for (auto& [key, kind] : kinds) calls.push_back(std::move(kind));
   std::ranges::stable_sort(calls, std::greater(),
                            [](const CallCount& it) { return it.count * it.call.time_us; });

@@ -23,7 +23,7 @@ struct Timeline {
 
 struct CallCount {
   CallSummary call;
-  double count = 0;  // In a step, among the simulated streams that make it.
+  double count = 0;  // In a step, on the rank that makes most.
 };
 
 // The busiest GPU's computation, what it waits for and its idle time add up to the step.

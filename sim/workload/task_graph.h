@@ -34,6 +34,7 @@ struct Track {
   int rank;
   int stage;
   std::string name;
+  bool is_shared = false;  // It stands for the same stream of all data-parallel ranks.
 };
 
 // What a collective or a message takes, and needs of the links that other transfers may want.

@@ -330,10 +330,11 @@ Step simulate_training(const Transformer& model, const Training& training, const
     const Collective reduction =
         training.sharding == Sharding::none ? Collective::all_reduce : Collective::reduce_scatter;
     std::vector<Bucket> buckets = buckets_of(units);
-    stages.push_back({std::move(units),
-                      std::move(buckets),
-                      {job, replicas.data[number].gather, Collective::all_gather, {rank, number, "weights"}},
-                      {job, replicas.data[number].reduce, reduction, {rank, number, "gradients"}}});
+    stages.push_back(
+        {std::move(units),
+         std::move(buckets),
+         {job, replicas.data[number].gather, Collective::all_gather, {rank, number, "weights", true}},
+         {job, replicas.data[number].reduce, reduction, {rank, number, "gradients", true}}});
   }
   Frontier last;
   for (const std::vector<StageRoutes>& routes : replicas.simulated) {

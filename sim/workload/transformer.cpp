@@ -34,7 +34,7 @@ class Config {
   std::optional<JsonField> find(Keys keys) const {
     for (const JsonField& object : objects_) {
       for (const std::string_view key : keys) {
-        if (const auto field = object.find(key); field && !field->is_null()) return field;
+        if (auto field = object.find(key); field && !field->is_null()) return field;
       }
     }
     return std::nullopt;
@@ -48,12 +48,12 @@ class Config {
 
   std::int64_t required(Keys keys, std::int64_t most = widest) const {
     if (!find(keys))
-      refuse(
-          fmt::format("the key {} is missing, so this is neither a transformer's config.json nor a trace of "
-                      "PyTorch's profiler",
-                      quote(*keys.begin())));
+      refuse(fmt::format("the key {} is missing; add it with the model's value", quote(*keys.begin())));
     return number(keys, 0, 1, most);
   }
+
+  // For a family whose saved configurations leave out what has its default.
+  void add_defaults(std::string_view json) { objects_.push_back(JsonField::parse(json, "the defaults")); }
 
   bool says(Keys keys, bool absent = false) const { return find(keys) ? find(keys)->boolean() : absent; }
   std::string text(Keys keys) const {
@@ -87,6 +87,9 @@ void read_attention(const Config& config, Transformer& model) {
                                : config.number({"num_key_value_heads", "num_kv_heads", "n_head_kv",
                                                 "kv_n_heads", "multi_query_group_num"},
                                                model.heads);
+  if (model.heads % model.kv_heads != 0)
+    config.refuse(fmt::format("its {} key and value heads don't divide its {} attention heads",
+                              model.kv_heads, model.heads));
   const double head = config.number({"head_dim", "kv_channels"}, model.hidden / model.heads);
   if (head == 0)
     config.refuse(fmt::format("its {} heads are more than its hidden size of {}", model.heads, model.hidden));
@@ -120,7 +123,7 @@ bool has_gate(const Config& config, const std::string& type) {
   const std::string activation =
       config.text({"hidden_act", "hidden_activation", "activation_function", "activation"});
   if (type.starts_with("gemma") ||
-      is_one_of(type, {"llama", "mistral", "mixtral", "dbrx", "chatglm", "qwen"}))
+      is_one_of(type, {"llama", "mistral", "mixtral", "dbrx", "chatglm", "qwen", "modernbert"}))
     return true;
   if (!activation.empty()) return is_one_of(activation, {"silu", "swish", "swiglu", "geglu"});
   return !config.find({"n_embd", "n_embed", "n_layer", "d_model", "multi_query"}) &&
@@ -160,12 +163,25 @@ void read_experts(const Config& config, Transformer& model) {
 }  // namespace
 
 Transformer Transformer::parse(std::string_view text, const std::string& source) {
-  const Config config(JsonField::parse(text, source));
+  Config config(JsonField::parse(text, source));
+  const Keys hidden_keys = {"hidden_size", "n_embd", "n_embed", "d_model", "dim"};
+  if (config.text({"model_type"}).starts_with("gemma3")) {
+    config.add_defaults(
+        R"({"vocab_size": 262208, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256,
+                            "sliding_window_pattern": 6})");
+  }
+  if (config.find({"attn_layer_period", "hybrid_override_pattern", "full_attention_interval", "mamba_d_state",
+                   "state_size"}))
+    config.refuse("it has state-space or linear layers, and only those with attention are modelled");
   if (config.says({"is_encoder_decoder"}))
     config.refuse("models with an encoder and a decoder are not modelled");
+  if (!config.find(hidden_keys))
+    config.refuse(
+        "it has neither a \"hidden_size\", as a transformer's config.json does, nor the \"traceEvents\" of "
+        "PyTorch's profiler");
   Transformer model{
       .type = config.text({"model_type"}),
-      .hidden = config.required({"hidden_size", "n_embd", "n_embed", "d_model", "dim"}),
+      .hidden = config.required(hidden_keys),
       .vocabulary = config.required({"vocab_size", "padded_vocab_size"}),
       .longest_sequence = config.number(
           {"max_position_embeddings", "n_positions", "max_seq_len", "seq_length"}, 0, 0, INT64_MAX)};
@@ -180,6 +196,7 @@ Transformer Transformer::parse(std::string_view text, const std::string& source)
   model.mlp_width =
       config.number({"intermediate_size", "n_inner", "ffn_dim", "ffn_hidden_size", "hidden_dim"},
                     config.number({"expansion_ratio"}, 4) * model.hidden);
+  if (model.type == "qwen") model.mlp_width = (model.mlp_width + 1) / 2;  // It counts the gate too.
   read_experts(config, model);
   return model;
 }

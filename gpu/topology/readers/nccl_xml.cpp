@@ -242,7 +242,8 @@ class XmlReader {
   }
 
   void identify_gpu(const TopologyOptions& options) {
-    const auto [part, pci] = gpus_.front();
+    const int part = gpus_.front().first;
+    const Element pci = gpus_.front().second;
     const int device = number(pci, "device", 0, most_id, -1);
     for (const auto& [other, other_pci] : gpus_) {
       if (number(other_pci, "device", 0, most_id, device) != device)

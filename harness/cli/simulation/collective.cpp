@@ -31,6 +31,8 @@ std::vector<std::string> contenders_from(const Arguments& arguments, timing::Lib
                                          harness::RunOptions& options) {
   std::vector<std::string> names = arguments.list("--algorithm");
   for (std::string& name : names) {
+    if (library == timing::Library::nccl && name.find('.') != std::string::npos)
+      refuse("{} is a plan file, which NCCL does not run; leave out --library nccl", quote(name));
     if (library == timing::Library::lockstep && !same_name(name, "all")) name = options.add_algorithm(name);
   }
   return names;
@@ -60,6 +62,15 @@ timing::Scenario scenario_from(const Arguments& arguments, timing::Model& model,
           .takes_shortcuts = !arguments.has("--no-symmetry"),
           .has_registered_buffers = arguments.has("--registered"),
           .stages_on_host = arguments.has("--staged")};
+}
+
+void suit_plan(timing::Scenario& scenario, const PlanSet& plan, const std::string& path) {
+  const Verdict verdict = verify(plan);
+  if (verdict.touches_peer_buffers && !scenario.has_registered_buffers)
+    refuse("{} reaches into other ranks' inputs or outputs; add --registered", quote(path));
+  if (plan.placement != Placement::any) scenario.placement = plan.placement;
+  if (verdict.needs_even_pieces)
+    scenario.count_multiple = std::lcm(scenario.count_multiple, plan.plans[0].pieces);
 }
 
 std::vector<std::uint64_t> simulated_sizes_from(const Arguments& arguments, Collective collective) {
@@ -107,6 +118,9 @@ ExitStatus simulate_collective(const Arguments& arguments) {
   timing::Scenario scenario =
       scenario_from(arguments, model, library, file != algorithms.end() ? options.plan_file(*file) : nullptr);
   scenario.algorithms = options.algorithms();
+  for (const std::string& algorithm : algorithms) {
+    if (const PlanSet* plan = options.plan_file(algorithm)) suit_plan(scenario, *plan, algorithm);
+  }
   const auto contest = timing::Contest::run(model, scenario, algorithms,
                                             simulated_sizes_from(arguments, scenario.call.collective));
   const std::vector<timing::Prediction> points = contest.fastest();

@@ -80,6 +80,7 @@ void add_cluster(StepAnswer& answer, const workload::Cluster& cluster) {
 Json json_of(const workload::Training& training) {
   Json object = Json::object();
   object.set("tp", training.tp).set("pp", training.pp).set("dp", training.dp).set("ep", training.ep);
+  if (!training.stage_layers.empty()) object.set("stage_layers", training.stage_layers);
   return object.set("microbatch", training.microbatch).set("shard", name(training.sharding));
 }
 

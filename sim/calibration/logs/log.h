@@ -28,6 +28,7 @@ struct Log {
   Library library = Library::nccl;
   std::string forced_algorithms;  // NCCL_ALGO, if the log shows it.
   std::string forced_protocols;   // NCCL_PROTO.
+  int node_gpus = 0;              // If it is known, and may be more than a job takes.
   std::vector<LogTable> tables;
   std::vector<FailedJob> failed;  // Those that crashed or gave no row. With no table, there is one.
   std::vector<std::string> warnings;

@@ -79,6 +79,8 @@ std::optional<CallNote> CallNote::of(const TraceRecord& event) {
                   .has_details = true,
                   .input_bytes = bytes_of(event.number("In msg nelems"), event.text("dtype")),
                   .output_bytes = bytes_of(event.number("Out msg nelems"), event.text("dtype")),
+                  .unknown_type = std::string(
+                      element_bytes(event.text("dtype")) == 0 ? event.text("dtype").substr(0, 64) : ""),
                   .group_name = std::string(event.text("Process Group Name")),
                   .group_description = std::string(event.text("Process Group Description")),
                   .group_ranks = std::string(event.text("Process Group Ranks")),

@@ -23,6 +23,7 @@ struct CallNote {
   bool has_details = false;  // It is of the newer kind.
   std::optional<std::uint64_t> input_bytes;
   std::optional<std::uint64_t> output_bytes;
+  std::string unknown_type;
   std::string group_name;
   std::string group_description;
   std::string group_ranks;  // A long list has "..." in its middle.

@@ -109,6 +109,7 @@ class GpuGraphMaker {
     }
     std::ranges::sort(by_correlation_);
     std::vector<Moment> all;
+    all.reserve(2 * events_.size());  // What stays unused takes no memory.
     for (int i = 0; i < std::ssize(events_); ++i) {
       const ProfileEvent& event = events_[i];
       const bool launches = (event.kind == launch || event.kind == copy) && !launched_by(event).empty();
@@ -189,6 +190,8 @@ class GpuGraphMaker {
     const ProfileEvent& event = events_[number];
     if (operation_of_[number] >= 0 || launches_.contains(number)) return;
     Lane& stream = lanes_[event.lane];
+    // The usual latency of a launch counts as the host's, which saves an operation.
+    if (event.start_us - time_us < least_wait_us) time_us = std::max(time_us, event.start_us - kernel_gap_us);
     Launch& own = launches_[number] = {host_until(time_us), std::exchange(stream.awaited, {})};
     stream.launched.push_back(number);
     if (event.kind == call) {
@@ -268,7 +271,9 @@ class GpuGraphMaker {
     if (event.start_us - ready_us > least_wait_us || (!launch_entry && event.kind == call))
       awaited.push_back(ends_.last_to_end(ready_us, event.start_us + clock_error_us));
     // The launch's latency counts only while the GPU is waiting for the host.
-    if (host >= 0 && graph_.operations[host].end_us > graph_.ready_us(awaited))
+    const double launched_us = graph_.ready_us(std::array{host});
+    if (host >= 0 && launched_us > graph_.ready_us(awaited) &&
+        launched_us < event.start_us - 2 * kernel_gap_us)
       host = graph_.add({0, event.start_us - kernel_gap_us, 0, host_lane_}, std::array{host});
     awaited.push_back(host);
     const Operation::Kind kind = event.kind == call ? Operation::Kind::call : Operation::Kind::work;

@@ -1,5 +1,7 @@
 #include "workload/traces/job_trace.h"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
@@ -53,12 +55,15 @@ void JobTrace::add(const BlockSource& blocks, const std::string& source) {
 }
 
 void JobTrace::finish() {
+  malloc_trim(0);  // The profiles' events lay in small blocks, which the step's large arrays can't reuse.
   std::ranges::sort(ranks_, {}, &RankGraph::rank);
   world_size_ = std::max(world_size(), ranks_.back().rank + 1);
   for (const ProcessGroup& group : groups_.all) world_size_ = std::max(world_size(), group.ranks.back() + 1);
   match_calls();
+  note_missing_calls();
   align_clocks();
   part_calls_that_never_met();
+  pair_messages();
   measure_calls();
   if (!(recorded_step_us() > 0)) refuse("{}: its steps take no time", ranks_[0].source);
 }
@@ -142,6 +147,53 @@ void JobTrace::part_calls_that_never_met() {
   }
 }
 
+// A send that names no peer goes with the receive of its size and group that ends nearest to it, if the two
+// overlap.
+void JobTrace::pair_messages() {
+  constexpr std::size_t most_candidates = 256;
+  std::vector<std::tuple<int, double, double, Meeting*>> ends;  // Group, end and start.
+  for (Meeting& meeting : meetings_) {
+    if (meeting.call.collective != Collective::send_recv || meeting.call.peer >= 0) continue;
+    const Meeting::Member& member = meeting.members[0];
+    ends.emplace_back(meeting.call.group, operation_of(member).end_us + offsets_us_[member.trace],
+                      operation_of(member).start_us + offsets_us_[member.trace], &meeting);
+  }
+  std::ranges::sort(ends);
+  for (std::size_t i = 0; i < ends.size(); ++i) {
+    Meeting& one = *std::get<3>(ends[i]);
+    for (std::size_t j = i + 1; one.members.size() == 1 && j < std::min(ends.size(), i + most_candidates);
+         ++j) {
+      const auto& [group, end_us, start_us, other] = ends[j];
+      if (group != one.call.group || other->members.size() != 1 ||
+          other->members[0].trace == one.members[0].trace || start_us > std::get<1>(ends[i]) ||
+          other->call.bytes != one.call.bytes ||
+          !((one.call.sends && other->call.receives) || (one.call.receives && other->call.sends)))
+        continue;
+      one.call.peer = ranks_[other->members[0].trace].rank;
+      one.members.push_back(std::exchange(other->members, {})[0]);
+    }
+  }
+  std::erase_if(meetings_, [](const Meeting& it) { return it.members.empty(); });
+}
+
+void JobTrace::note_missing_calls() {
+  std::vector<std::size_t> traced;  // By group.
+  traced.reserve(groups_.all.size());
+  for (const ProcessGroup& group : groups_.all)
+    traced.push_back(std::ranges::count_if(
+        ranks_, [&](const RankGraph& it) { return std::ranges::binary_search(group.ranks, it.rank); }));
+  const auto is_short = [&](const Meeting& it) {
+    return it.call.collective != Collective::send_recv && it.members.size() < traced[it.call.group];
+  };
+  const auto first = std::ranges::find_if(meetings_, is_short);
+  if (first == meetings_.end()) return;
+  disagreements_.push_back(
+      fmt::format("The traces disagree on {} calls, so the result is in doubt. The first is {} of {} bytes "
+                  "on rank {}, which {} of its group's traces lack.",
+                  std::ranges::count_if(meetings_, is_short), name(first->call.collective), first->call.bytes,
+                  ranks_[first->members[0].trace].rank, traced[first->call.group] - first->members.size()));
+}
+
 void JobTrace::measure_calls() {
   using Kind = std::pair<std::pair<int, Collective>, std::uint64_t>;
   std::map<Kind, double> least_us;
@@ -176,7 +228,7 @@ int JobTrace::slowest() const {
 }
 
 std::vector<std::string> JobTrace::assumptions() const {
-  std::vector<std::string> sentences;
+  std::vector<std::string> sentences = disagreements_;
   if (step_names_.empty()) sentences.emplace_back("The trace marks no step, so all of it counts as one.");
   if (groups_.has_assumed_world)
     sentences.push_back(
@@ -224,6 +276,7 @@ timing::Log JobTrace::as_log(std::optional<int> gpus_per_node) const {
     if (!gpu_.empty()) table.gpus = {gpu_};
     for (const auto& [bytes, repeats_us] : by_size) table.rows.push_back({bytes, middle_of(repeats_us), 1});
   }
+  log.node_gpus = node_gpus;
   log.warnings = assumptions();
   if (std::ssize(ranks_) < world_size()) {
     log.warnings.push_back(fmt::format(

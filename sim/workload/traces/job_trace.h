@@ -51,6 +51,8 @@ class JobTrace {
   void match_calls();
   void align_clocks();
   void part_calls_that_never_met();
+  void note_missing_calls();
+  void pair_messages();
   void measure_calls();
 
   TracedGroups groups_;
@@ -60,6 +62,7 @@ class JobTrace {
   std::optional<int> world_size_;
   std::size_t events_ = 0;
   std::size_t unmatched_ = 0;
+  std::vector<std::string> disagreements_;
   std::vector<std::string> step_names_;
   std::string gpu_;
   int devices_ = 0;

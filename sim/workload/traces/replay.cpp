@@ -33,6 +33,7 @@ class Replayer {
       for (const std::string& lane : rank.lanes)
         graph_.add_track({placement_ ? placement_->rank_of(rank.rank) : rank.rank, 0, lane});
     }
+    reserve_tasks();
     tasks_.steps = trace_.steps();
     tasks_.begin = graph_.add({});
     tasks_.end = graph_.add({});
@@ -56,6 +57,17 @@ class Replayer {
     double tail_us = 0;
     Activity activity = Activity::dp;
   };
+
+  // A large trace can't afford a second copy as they grow.
+  void reserve_tasks() {
+    std::size_t tasks = 2, edges = 1;
+    for (const RankGraph& rank : trace_.ranks()) {
+      tasks += rank.operations.size() + 3 * rank.calls.size() + 1;
+      edges += rank.waits.size() + 4 * rank.calls.size() + 2;
+    }
+    graph_.tasks.reserve(tasks);
+    graph_.edges.reserve(edges);
+  }
 
   // The first trace stands in for a rank that has none.
   Ailment& ailment_of(int rank) {
@@ -206,7 +218,9 @@ class Replayer {
       return it.call.collective == Collective::send_recv && it.call.peer < 0;
     };
     if (std::ranges::any_of(trace_.meetings(), has_no_peer))
-      sentences.emplace_back("Messages that name no peer are taken to go to the next rank of their group.");
+      sentences.emplace_back(
+          "Messages that name no peer, and match no other trace's, are timed as if to the next rank of their "
+          "group.");
     return sentences;
   }
 

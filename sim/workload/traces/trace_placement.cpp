@@ -80,8 +80,9 @@ TracePlacement::TracePlacement(const JobTrace& trace, const Cluster& cluster, Tr
         std::ssize(group) < world)
       spans[meeting.call.group] = stride_of(group) * static_cast<int>(group.size());
   }
-  if (const int widest = spans.empty() ? 0 : std::ranges::max(spans); widest > 0 && world % widest == 0)
-    span_ = widest;
+  if (const int widest_span = spans.empty() ? 0 : std::ranges::max(spans);
+      widest_span > 0 && world % widest_span == 0)
+    span_ = widest_span;
   new_span_ = static_cast<int>(std::int64_t{span_} * ranks_ / world);
   if (ranks_ == world) return;
   int unit = world / span_;  // The ranks that one more data-parallel replica adds.
@@ -94,6 +95,11 @@ TracePlacement::TracePlacement(const JobTrace& trace, const Cluster& cluster, Tr
       unit = std::lcm(unit, world / span_ * std::max(stride_of(group.ranks), 1) *
                                 (scales_[i] ? 1 : static_cast<int>(group.ranks.size())));
   }
+  if (std::ranges::count(scales_, true) == 0)
+    refuse(
+        "the trace has no data-parallel collective, so its {} ranks can't become {}; leave --nodes out, or "
+        "trace two replicas or more",
+        world, ranks_);
   if (ranks_ % unit != 0) {
     refuse(
         "the trace's {} ranks can't become {}: only its data parallelism is scaled, which takes a multiple "
@@ -111,6 +117,7 @@ Group TracePlacement::group_of(const Meeting& meeting) const {
     group = {rank_of(own), rank_of(meeting.call.peer >= 0 ? meeting.call.peer
                                    : next != traced.end() ? *next
                                                           : *(next - 2))};
+    if (!meeting.call.sends) std::swap(group[0], group[1]);
   } else if (scales_[meeting.call.group]) {
     const std::int64_t size = std::ssize(traced) * ranks_ / trace_.world_size();
     for (int i = 0; i < size; ++i) group.push_back(rank_of(traced[0]) + i * stride_of(traced));
@@ -140,7 +147,8 @@ int TracePlacement::transfer_of(const Meeting& meeting) {
                                                           : Pattern::Kind::ring;
   const bool is_whole = std::ssize(trace_.ranks()) == trace_.world_size() && ranks_ == trace_.world_size();
   const auto [route, is_new] = routes_.try_emplace(
-      {call.group, kind, call.collective == send_recv ? meeting.members[0].trace : 0, call.peer}, -1);
+      {call.group, kind, call.collective == send_recv ? meeting.members[0].trace : 0, call.peer, call.sends},
+      -1);
   if (is_new) {
     if (const Group group = group_of(meeting); group.size() > 1)
       route->second = add_route(group, kind, is_whole);

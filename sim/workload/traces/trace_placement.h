@@ -29,9 +29,10 @@ class TracePlacement {
   Traffic& traffic_;
   int span_;  // The consecutive ranks over which the data-parallel groups lie.
   int new_span_;
-  std::vector<bool> scales_;                                        // By group.
-  std::map<std::tuple<int, Pattern::Kind, int, int>, int> routes_;  // By group, and by the ends of a message.
-  std::map<std::pair<Pattern::Kind, Group>, int> phases_;           // By the first group.
+  std::vector<bool> scales_;  // By group.
+  std::map<std::tuple<int, Pattern::Kind, int, int, bool>, int>
+      routes_;                                             // By group, and by the ends of a message.
+  std::map<std::pair<Pattern::Kind, Group>, int> phases_;  // By the first group.
 };
 
 }  // namespace lockstep::workload

@@ -137,6 +137,8 @@ class CallFinder {
     const std::optional<Collective> collective = first.collective();
     if (!collective && first.name != "coalesced")
       refuse("{} is a call of {}, which is not modelled", describe(event), quote(first.name));
+    if (collective && !first.is_sized() && !first.unknown_type.empty())
+      refuse("{} has the unknown dtype {}", describe(event), quote(first.unknown_type));
     if (!collective || !first.is_sized()) refuse_without_size(event);
     const auto [known, is_new] = group_numbers_.try_emplace({notes[0], profile_.events[event].lane});
     if (is_new) known->second = group_of(first, event);
@@ -145,6 +147,7 @@ class CallFinder {
     TracedCall call{*collective == Collective::barrier ? Collective::all_reduce : *collective, 0,
                     known->second, first.peer};
     for (const int note : notes) {
+      (profile_.notes[note].name.find("recv") != std::string::npos ? call.receives : call.sends) = true;
       const std::uint64_t bytes = profile_.notes[note].bytes(static_cast<int>(ranks.size()));
       call.bytes =
           call.collective == Collective::send_recv ? std::max(call.bytes, bytes) : call.bytes + bytes;

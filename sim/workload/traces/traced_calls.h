@@ -18,6 +18,8 @@ struct TracedCall {
   std::uint64_t bytes = 0;
   int group = 0;
   int peer = -1;  // Of a message, if it is known.
+  bool sends = false;
+  bool receives = false;  // A batch of messages may do both.
 };
 
 // What the ranks of a job have in common.

@@ -60,6 +60,20 @@ TEST(SimCommand, TakesAPlanFile) {
               HasSubstr("ranks"));
 }
 
+TEST(SimCommand, TimesEveryPublishedPlanThatIsRight) {
+  const std::string plans = "../shared/data/plans";
+  if (!std::filesystem::exists(plans)) GTEST_SKIP() << plans << " is absent";
+  int timed = 0;
+  for (const auto& file : std::filesystem::directory_iterator(plans)) {
+    if (run_without_gpu({"verify", file.path()}).status != 0) continue;
+    const Outcome outcome = run_without_gpu({"sim", "--topology", "dgx-h100", "--algorithm", file.path(),
+                                             "--bytes", "1000", "--registered", "--data"});
+    EXPECT_EQ(outcome.status, 0) << outcome;
+    ++timed;
+  }
+  EXPECT_GT(timed, 5);
+}
+
 TEST(SimCommand, StagingCostsTime) {
   const auto one_node_us = [](Words flags) {
     flags.insert(flags.begin(), {"sim", "--topology", "dgx-h100", "--bytes", "16M", "--algorithm", "direct"});

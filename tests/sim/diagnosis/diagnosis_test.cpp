@@ -71,6 +71,30 @@ TEST_F(Diagnose, NamesSlowHostsAndNotTheirPartners) {
               ElementsAre(AllOf(HasSubstr("7 of 7 runs"), HasSubstr("log"))));
 }
 
+TEST_F(Diagnose, IsNotFooledWhenMostRunsAreSlow) {
+  run_all_pairs(4, [](int, int second) { return second >= 2 ? 0.5 : 1; });
+  EXPECT_THAT(suspects(), ElementsAre("n02", "n03"));
+  run_all_pairs(16, [](int first, int second) { return first / 4 != second / 4 ? 0.5 : 1; });
+  EXPECT_EQ(Diagnosis::of(logs).splits.at(0).sides.size(), 4);
+  logs.clear();
+  for (int absent = 0; absent < 8; ++absent) {
+    Hosts hosts = numbered_hosts(8);
+    hosts.erase(hosts.begin() + absent);
+    run(hosts, absent == 5 ? 1 : 0.5);
+  }
+  EXPECT_THAT(suspects(), ElementsAre("n05"));
+}
+
+TEST_F(Diagnose, SeldomTakesNoiseForAFault) {
+  noise = 0.05;
+  int alarms = 0;
+  for (int cluster = 0; cluster < 60; ++cluster) {
+    run_all_pairs(8, [](int, int) { return 1; });
+    alarms += Diagnosis::of(logs).is_healthy() ? 0 : 1;
+  }
+  EXPECT_LE(alarms, 2);
+}
+
 TEST_F(Diagnose, TellsALinkAndASplitFromAHost) {
   run_all_pairs(8, [](int first, int second) { return first == 1 && second == 5 ? 0.3 : 1; });
   EXPECT_THAT(suspects(), IsEmpty());

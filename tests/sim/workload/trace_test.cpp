@@ -67,7 +67,7 @@ std::string changed(std::string text, std::string_view from, std::string_view to
 
 Step replayed(const JobTrace& job, const Cluster& cluster) {
   EXPECT_NEAR(replay(job).step_us, job.recorded_step_us(), 1e-3);
-  const Step step = replay(job, cluster);
+  Step step = replay(job, cluster);
   expect_parts_add_up(step);
   return step;
 }
@@ -146,6 +146,42 @@ TEST(Trace, AMessageJoinsTwoStages) {
   EXPECT_NEAR(exposed_us(step, Activity::pp), step.step_us - 9010, 6);
 }
 
+TEST(Trace, MessagesThatNameNoPeerAreChainedAndChargedToThePipeline) {
+  std::vector<std::string> texts;
+  for (int rank = 0; rank < 4; ++rank) {
+    TraceText trace{.rank = rank, .world_size = 4};
+    const double start_us = 5 + 1100 * rank;
+    if (rank > 0) trace.call(0, 5, start_us - 5, "recv", "[0, 1, 2, 3]");
+    trace.kernel(rank > 0 ? 1 : 0, start_us, rank < 3 ? 1000 : 2000);
+    if (rank < 3) trace.call(2, start_us + 1000, 100, "send", "[0, 1, 2, 3]");
+    texts.push_back(trace.text());
+  }
+  const Cluster cluster = cluster_of(4, 1);
+  const Step step = replayed(job_of(texts), cluster);
+  EXPECT_NEAR(step.step_us,
+              5005 + 3 * alone_us(cluster, {2, 1}, Collective::send_recv, TraceText::call_bytes), 0.01);
+  EXPECT_NEAR(exposed_us(step, Activity::pp), step.step_us - 2000, 0.01);
+}
+
+TEST(Trace, AWaitGoesToTheCallThatWaitedAndNotToThePeersCalls) {
+  TraceText first{.rank = 0, .world_size = 4}, second{.rank = 2, .world_size = 4};
+  first.call(0, 5, 3000, "allreduce", "[0, 1]").call(1, 3005, 100, "send", "[0, 2]");
+  second.call(0, 5, 3100, "recv", "[0, 2]").kernel(1, 3105, 500);
+  const Step step = replay(job_of({first.text(), second.text()}));
+  EXPECT_EQ(exposed_us(step, Activity::tp), 0);
+  EXPECT_NEAR(exposed_us(step, Activity::pp), 3100, 5);
+  EXPECT_THAT(error_of([&] { replay(job_of({first.text()}), cluster_of(2)); }),
+              HasSubstr("no data-parallel collective"));
+}
+
+TEST(Trace, SaysWhereRanksDisagree) {
+  TraceText first, second{.rank = 1};
+  first.call(0, 5, 100, "allreduce", "[0, 1]");
+  second.call(0, 5, 100, "allreduce", "[0, 1]").call(1, 105, 100, "broadcast", "[0, 1]");
+  EXPECT_THAT(job_of({first.text(), second.text()}).assumptions(),
+              testing::Contains(HasSubstr("broadcast of 268435456 bytes on rank 1")));
+}
+
 TEST(Trace, OnlyDataParallelismIsScaled) {
   TraceText trace{.rank = 3, .world_size = 32};
   trace.call(0, 5, 100, "allreduce", "[0, 1, ..., 7]")
@@ -211,9 +247,10 @@ TEST(Trace, WithoutAGpuThreadsAreTheStreams) {
 
 TEST(Trace, AFitGivesItsTimesBack) {
   const JobTrace job = job_of({workload_sample("trace.json")});
-  const timing::Log log = job.as_log({});
+  const timing::Log log = job.as_log(8);
   const timing::Model model = timing::calibrate(timing::Measurements::of({&log, 1})).model;
   EXPECT_EQ(model.topology.gpu().name, "h100");
+  EXPECT_EQ(model.topology.gpus_per_node(), 8);
   EXPECT_NEAR(replay(job, {.model = model, .gpus_per_node = 2}).calls.at(0).call.time_us, 100, 5);
 }
 
@@ -230,6 +267,7 @@ TEST(Trace, NamesWhatIsMissingOrWrong) {
   EXPECT_THAT(refusal(changed(good, "\"dur\": 100", "\"dur\": -1")),
               AllOf(HasSubstr("trace:2"), HasSubstr("`dur`")));
   EXPECT_THAT(refusal(good.substr(0, good.size() - 9)), HasSubstr("cut short"));
+  EXPECT_THAT(refusal(changed(good, "BFloat16", "Trit")), HasSubstr("unknown dtype"));
   EXPECT_THAT(refusal(TraceText().text()), HasSubstr("no kernel"));
   EXPECT_THAT(refusal(std::string(100, '[')), HasSubstr("64 deep"));
   std::string_view text = good;

@@ -13,7 +13,7 @@ Transformer with_experts() { return Transformer::parse(workload_sample("experts.
 
 Step step_of(const Transformer& model, const Training& training, const Cluster& cluster) {
   CallTimes times(cluster);
-  const Step step = simulate_training(model, training, cluster, times);
+  Step step = simulate_training(model, training, cluster, times);
   expect_parts_add_up(step);
   return step;
 }
@@ -43,6 +43,17 @@ TEST(Transformer, CountsTheWeightsOfKnownModels) {
   EXPECT_THAT(error_of([&] { billions(R"("hidden_size": 8, "vocab_size": 8, "num_hidden_layers": 1)"); }),
               HasSubstr("num_attention_heads"));
   EXPECT_THAT(error_of([&] { billions(R"("is_encoder_decoder": true)"); }), HasSubstr("encoder"));
+  EXPECT_THAT(error_of([&] { billions(R"("attn_layer_period": 8)"); }), HasSubstr("state-space"));
+  EXPECT_NEAR(
+      billions(
+          R"("model_type": "qwen", "hidden_size": 4096, "intermediate_size": 22016, "num_attention_heads": 32,
+                          "num_hidden_layers": 32, "vocab_size": 151936, "tie_word_embeddings": false)"),
+      7.72, 0.01);
+  EXPECT_NEAR(
+      billions(
+          R"("text_config": {"model_type": "gemma3_text", "hidden_size": 2560, "intermediate_size": 10240,
+                          "num_hidden_layers": 34})"),
+      3.88, 0.01);
 }
 
 TEST(TrainingStep, OneGpuComputesSixOperationsForEachWeightAndToken) {
@@ -203,6 +214,12 @@ TEST(TrainingStep, NamesWhatALayoutDoesNotDivide) {
   EXPECT_THAT(misfit(dense(), {.dp = 4, .batch = 6}), HasSubstr("--batch 6"));
   EXPECT_THAT(error_of([] { step_of(dense(), {.batch = 1'000'000}, cluster_of(1, 1)); }),
               HasSubstr("the limit"));
+}
+
+TEST(LayoutSearch, MakesStagesUnevenWhereItMust) {
+  const LayoutSearch search =
+      LayoutSearch::run(dense(), {.batch = 24}, {.tp = 1, .pp = 3}, cluster_of(3), 72e9);
+  EXPECT_THAT(flags_of(search.layouts.at(0).training), HasSubstr("--stage-layers 3,3,2"));
 }
 
 TEST(LayoutSearch, RanksWhatFits) {
