@@ -712,6 +712,14 @@ class Prediction:
     def time_us(self) -> float: ...
 
     @property
+    def range_us(self) -> tuple[float, float]:
+        """Meant to hold nine measurements in ten."""
+
+    @property
+    def extrapolation(self) -> str:
+        """How far it lies beyond a fitted model's measurements."""
+
+    @property
     def busbw_gbs(self) -> float: ...
 
     @property
