@@ -71,7 +71,7 @@ TEST(TrainingStep, APipelineHasItsBubble) {
   for (const auto& [stages, microbatches] : {std::pair{2, 1}, {4, 2}, {4, 4}, {8, 32}}) {
     const Step step = step_of(model, {.pp = stages, .batch = microbatches, .sequence = 2048, .tflops = 0.1},
                               cluster_of(1, stages));
-    EXPECT_NEAR(step.step_us / step.compute_us, (microbatches + stages - 1.0) / microbatches, 0.002 * stages);
+    EXPECT_NEAR(step.step_us / step.compute_us, (microbatches + stages - 1.0) / microbatches, 0.005);
     EXPECT_NEAR(exposed_us(step, Activity::pp), step.step_us - step.compute_us, 1);
   }
 }
