@@ -128,15 +128,20 @@ void JobTrace::align_clocks() {
     offsets_us_.push_back(offset_us.value_or(0) - earliest_us);
 }
 
+std::pair<double, double> JobTrace::shared_time_us(const Meeting& meeting) const {
+  double last_start_us = 0;
+  double first_end_us = HUGE_VAL;
+  for (const Meeting::Member& member : meeting.members) {
+    last_start_us = std::max(last_start_us, operation_of(member).start_us + offsets_us_[member.trace]);
+    first_end_us = std::min(first_end_us, operation_of(member).end_us + offsets_us_[member.trace]);
+  }
+  return {last_start_us, first_end_us};
+}
+
 void JobTrace::part_calls_that_never_met() {
   for (std::size_t i = 0, count = meetings_.size(); i < count; ++i) {
     const bool must_meet = needs_all_at_once(meetings_[i].call.collective);
-    double last_start_us = -HUGE_VAL;
-    double first_end_us = HUGE_VAL;
-    for (const Meeting::Member& member : meetings_[i].members) {
-      last_start_us = std::max(last_start_us, operation_of(member).start_us + offsets_us_[member.trace]);
-      first_end_us = std::min(first_end_us, operation_of(member).end_us + offsets_us_[member.trace]);
-    }
+    const auto [last_start_us, first_end_us] = shared_time_us(meetings_[i]);
     if (last_start_us <= first_end_us + (must_meet ? most_clock_drift_us : 0)) continue;
     unmatched_ += must_meet ? 1 : 0;
     while (meetings_[i].members.size() > 1) {

@@ -37,6 +37,11 @@ class JobTrace {
   double offset_us(int trace) const { return offsets_us_[trace]; }  // From its clock to the job's.
   const std::vector<ProcessGroup>& groups() const { return groups_.all; }
   const std::vector<Meeting>& meetings() const { return meetings_; }
+  const Operation& operation_of(const Meeting::Member& member) const {
+    return ranks_[member.trace].operations[member.operation];
+  }
+  // Its members' last start and first end, on the job's clock.
+  std::pair<double, double> shared_time_us(const Meeting& meeting) const;
   int slowest() const;  // The trace whose steps took longest.
   double recorded_step_us() const { return ranks_[slowest()].steps_us() / steps(); }
   std::vector<std::string> assumptions() const;
@@ -45,9 +50,6 @@ class JobTrace {
   timing::Log as_log(std::optional<int> gpus_per_node) const;
 
  private:
-  const Operation& operation_of(const Meeting::Member& member) const {
-    return ranks_[member.trace].operations[member.operation];
-  }
   void match_calls();
   void align_clocks();
   void part_calls_that_never_met();

@@ -77,22 +77,13 @@ class Replayer {
     return ailments_[0];
   }
 
-  const Operation& operation_of(const Meeting::Member& member) const {
-    return trace_.ranks()[member.trace].operations[member.operation];
-  }
-
   void add_meeting(const Meeting& meeting) {
     const Activity activity = activity_of(meeting.call, trace_);
     Task task{.track = static_cast<std::uint16_t>(first_tracks_[meeting.members[0].trace] +
-                                                  operation_of(meeting.members[0]).lane),
+                                                  trace_.operation_of(meeting.members[0]).lane),
               .activity = activity};
-    double start_us = 0;
-    double end_us = HUGE_VAL;
-    for (const Meeting::Member& member : meeting.members) {
-      start_us = std::max(start_us, operation_of(member).start_us + trace_.offset_us(member.trace));
-      end_us = std::min(end_us, operation_of(member).end_us + trace_.offset_us(member.trace));
-    }
-    end_us = std::max(end_us, start_us);
+    const auto [start_us, first_end_us] = trace_.shared_time_us(meeting);
+    const double end_us = std::max(first_end_us, start_us);
     task.duration_us = end_us - start_us;
     const int transfer = placement_ ? placement_->transfer_of(meeting) : -1;
     if (placement_)
@@ -107,7 +98,8 @@ class Replayer {
     }
     for (const Meeting::Member& member : meeting.members) {
       if (!placement_)
-        part.tail_us = std::max(operation_of(member).end_us + trace_.offset_us(member.trace) - end_us, 0.0);
+        part.tail_us =
+            std::max(trace_.operation_of(member).end_us + trace_.offset_us(member.trace) - end_us, 0.0);
       parts_[{member.trace, member.operation}] = part;
     }
   }
